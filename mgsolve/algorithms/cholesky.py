@@ -1,0 +1,44 @@
+"""A = L Lᴴ, on the square tiles of the lower triangle."""
+
+from mgsolve.algorithms import triangular
+from mgsolve.algorithms.factored import Factored, norm
+from mgsolve.flow.record import Tiles, Value
+from mgsolve.kernels.blas import gemm, herk, trsm
+from mgsolve.kernels.determinant import log_magnitude
+from mgsolve.kernels.diagonal import potrf
+from mgsolve.kernels.status import first_failure
+from mgsolve.kernels.tiles import concatenate, constant, diagonal
+
+
+def factor(A: Tiles) -> Factored:
+    size = norm(A, diagonal=("hermitian", "strict"), elsewhere=("full", "full"))
+    info = {}
+    for k in range(A.count):
+        A[k, k], info[k] = potrf(A[k, k], A.rows[k])
+        for i in range(k + 1, A.count):
+            A[i, k] = trsm(A[i, k], A[k, k], side="right", trans="C")  # Aik Lkk⁻ᴴ
+        for j in range(k + 1, A.count):
+            A[j, j] = herk(A[j, j], A[j, k])  # Ajj − Ljk Ljkᴴ
+            for i in range(j + 1, A.count):
+                A[i, j] = gemm(A[i, j], A[i, k], A[j, k], transb="C")  # Aij − Lik Ljkᴴ
+    return Factored(A, first_failure(size, *info.values()), size)
+
+
+def solve(F: Factored, B: list[Value]) -> list[Value]:
+    return triangular.solve(F, triangular.solve(F, B), trans="C")
+
+
+def lower(F: Factored) -> Tiles:
+    """L, with its zero tiles."""
+    L = F.tiles.blank()
+    for i in range(L.count):
+        for j in range(L.count):
+            top, bottom, left, right = L.span(i, j)
+            shape = bottom - top, right - left
+            L[i, j] = F.tiles[i, j] if i >= j else constant(F.info, 0, shape, L.dtype)
+    return L
+
+
+def logdet(F: Factored) -> Value:
+    pivots = concatenate(*(diagonal(F.tiles[k, k], 0) for k in range(F.tiles.count)))
+    return log_magnitude(pivots, power=2)

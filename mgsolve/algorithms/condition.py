@@ -1,0 +1,24 @@
+"""The 1-norm condition estimator of Hager and Higham, which LAPACK's gecon and pocon use too."""
+
+from mgsolve.algorithms.factored import Factored, Solver
+from mgsolve.flow.record import Value
+from mgsolve.kernels.estimate import longest, peak, probes, reciprocal_condition, signs, unit_vector
+from mgsolve.kernels.tiles import constant
+
+# A graph cannot stop early, so it always takes LAPACK's largest number of steps. Each gives a lower
+# bound on ‖A⁻¹‖, and the best one counts.
+_STEPS = 4
+SOLVES = 2 * _STEPS + 1
+
+
+def rcond(F: Factored, solve: Solver, solve_adjoint: Solver) -> Value:
+    blocks, n, dtype = F.tiles.row_spans, F.tiles.rows[-1], F.tiles.dtype
+    if n == 0:
+        return constant(F.info, 1, (), float)
+    y = solve(F, [probes(F.norm, rows, n, dtype) for rows in blocks])
+    lengths = [longest(*y)]
+    for _ in range(_STEPS):
+        j = peak(*solve_adjoint(F, [signs(block, F.norm) for block in y]))  # argmax |A⁻ᴴ sign(y)|
+        y = solve(F, [unit_vector(j, F.norm, rows, dtype) for rows in blocks])  # A⁻¹ ej
+        lengths.append(longest(*y))
+    return reciprocal_condition(F.norm, F.info, *lengths)

@@ -1,0 +1,216 @@
+"""The back-end protocol on CuPy arrays, with one Context's stream and handles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, get_args
+
+import cupy
+import numpy as np
+
+from mgsolve.backends.cuda import routines
+from mgsolve.backends.cuda.bindings import guarded
+from mgsolve.backends.cuda.launch import block_size, launch
+from mgsolve.backends.cuda.memory import Borrower
+from mgsolve.backends.cuda.stack import Stack
+from mgsolve.backends.protocol import Array, Part, T, on_gpu
+
+if TYPE_CHECKING:
+    from mgsolve.backends.cuda.context import Context
+
+_PARTS = get_args(Part)
+_ANY_DTYPE = np.dtype(np.float64)  # for the kernels that touch only integers
+_SCRATCH_LIMIT = 256 << 20  # A larger temporary is not kept for the next call.
+
+
+class CudaBackend:
+    xp: Any = cupy
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._device = context.device
+        with cupy.cuda.Device(self._device.ordinal):
+            self._event = cupy.cuda.Event(disable_timing=True)
+
+    def run(self, work: Callable[[], T], *, wait: bool) -> T:
+        with cupy.cuda.Device(self._device.ordinal):
+            name = getattr(work, "__name__", "a task")
+            return guarded(f"A CUDA call in {name}", lambda: self._on_stream(work, wait))
+
+    def _on_stream(self, work: Callable[[], T], wait: bool) -> T:
+        stream, home = self._context.stream, cupy.cuda.get_current_stream()
+        if home.ptr == stream.ptr:
+            try:
+                return work()
+            finally:
+                if wait:
+                    stream.synchronize()
+        borrower = Borrower(stream, home, self._event)
+        borrower.follow_home()
+        try:
+            with stream, cupy.cuda.using_allocator(borrower):
+                return work()
+        finally:
+            if wait:
+                stream.synchronize()
+            else:
+                home.wait_event(stream.record(self._event))
+            borrower.close()
+
+    def adopt(self, array: Array) -> Array:
+        if not on_gpu(array):
+            return cupy.asarray(array.astype(array.dtype.newbyteorder("="), copy=False))
+        if array.device.id != self._device.ordinal and array.size:
+            return cupy.array(array)
+        return array
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return cupy.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
+
+    def copy(
+        self,
+        a: Array,
+        dtype: Any = None,
+        *,
+        part: Part = "full",
+        info: Array = None,
+        out: Array = None,
+    ) -> Array:
+        if out is None:
+            out = self.empty(a.shape, a.dtype if dtype is None else dtype)
+        self._copy(out, a, part, info)
+        return out
+
+    def permute(self, a: Array, order: Array, dtype: Any = None, *, inverse: bool = False) -> Array:
+        out = self.empty(a.shape, a.dtype if dtype is None else dtype)
+        self._copy(out, a, order=cupy.ascontiguousarray(order), inverse=inverse)
+        return out
+
+    def _copy(
+        self,
+        out: Array,
+        a: Array,
+        part: Part = "full",
+        info: Array = None,
+        order: Array = None,
+        inverse: bool = False,
+    ) -> None:
+        if out.shape != a.shape:
+            raise ValueError(f"Cannot copy an array of shape {a.shape} to one of {out.shape}.")
+        if a.size == 0:
+            return
+        x = Stack(a.astype(out.dtype, copy=False))
+        head = x.dtype, Stack(out), x, x.count, x.m, x.n
+        if order is None and x.down > x.across and min(x.m, x.n) > 32:
+            tiles = x.count * -(-x.m // 32) * -(-x.n // 32)
+            tail: tuple[Any, ...] = _PARTS.index(part), info
+            launch(self._device, "copy.copy_transposing", *head, *tail, items=tiles, per_block=1)
+        else:
+            run = 8 * block_size(self._device)
+            tail = run, _PARTS.index(part), info, order, inverse
+            launch(self._device, "copy.copy_flat", *head, *tail, items=a.size, per_block=run)
+
+    def column_sums(self, a: Array, part: Part = "full", *, transpose: bool = False) -> Array:
+        x = Stack(a)
+        lines, length, stride = (x.m, x.n, x.across) if transpose else (x.n, x.m, x.down)
+        sums = cupy.empty((*a.shape[:-2], lines), np.float64)
+        team = self._device.warp_size if length > 64 else 1
+        threads = block_size(self._device)
+        launch(
+            *(self._device, "sums.line_sums", x.dtype, sums, x, x.count, lines, length),
+            *(_PARTS.index(part), transpose, team, stride == 1),
+            items=sums.size,
+            per_block=threads // team,
+            shared=8 * threads,
+        )
+        return sums
+
+    def potrf(self, a: Array, info: Array) -> None:
+        if a.size:
+            routines.potrf(self._context, Stack(a), info)
+            self._copy(a, a, "hermitian")  # cuSOLVER may use the other triangle as workspace.
+
+    def getrf(self, a: Array, info: Array) -> Array:
+        pivots = cupy.empty((*a.shape[:-2], min(a.shape[-2:])), np.int32)
+        if a.size:
+            routines.getrf(self._context, Stack(a), pivots, info)
+        return pivots
+
+    def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
+        total, (n, k) = math.prod(a.shape[:-2]), b.shape[-2:]
+        x, info = self.empty((total, n, k), dtype), cupy.zeros(total, np.int32)
+        stacks = a.reshape(total, n, n), b.reshape(total, n, k), x, info
+        length = max(_SCRATCH_LIMIT // (max(n, 1) ** 2 * x.itemsize), 1)
+        for start in range(0, total if n else 0, length):
+            matrices, sides, out, codes = (y[start : start + length] for y in stacks)
+            lu = self._temporary("factor", matrices.shape, dtype).swapaxes(-1, -2)
+            pivots = self._temporary("pivots", lu.shape[:-1], np.int32)
+            order = self._temporary("order", lu.shape[:-1], np.int32)
+            self._copy(lu, matrices, info=codes)
+            routines.getrf(self._context, Stack(lu), pivots, codes)
+            self._order_rows(order, pivots)
+            self._copy(out, sides, order=order)
+            self.trsm(lu, out, unit=True)
+            self.trsm(lu, out, lower=False)
+        return x.reshape(b.shape), info.reshape(a.shape[:-2])
+
+    def permutation(self, pivots: Array, m: int) -> Array:
+        order = cupy.empty((*pivots.shape[:-1], m), np.int32)
+        self._order_rows(order, cupy.ascontiguousarray(pivots))
+        return order
+
+    def _order_rows(self, order: Array, pivots: Array) -> None:
+        count, m = math.prod(order.shape[:-1]), order.shape[-1]
+        launch(self._device, "pivots.count_rows", _ANY_DTYPE, order, count, m, items=order.size)
+        arguments = order, pivots, count, m, pivots.shape[-1]
+        launch(self._device, "pivots.swap_rows", _ANY_DTYPE, *arguments, items=count)
+
+    def trsm(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        side: str = "left",
+        lower: bool = True,
+        trans: str = "N",
+        unit: bool = False,
+    ) -> None:
+        if b.size:
+            triangles = self._readable(a, b.dtype)
+            routines.trsm(self._context, triangles, Stack(b), side, lower, trans, unit)
+
+    def gemm(
+        self, c: Array, a: Array, b: Array, out: Array, *, transa: str = "N", transb: str = "N"
+    ) -> None:
+        if out.size == 0 or a.size == 0:
+            self._copy(out, c)
+            return
+        context, result = self._context, Stack(out)
+        left, right = self._readable(a, out.dtype), self._readable(b, out.dtype)
+        if out is not c:
+            base = Stack(c)
+            ready = base.count == 1 and base.column_major and base.dtype == out.dtype
+            trans = (
+                transa + transb if out.dtype.kind == "c" else (transa + transb).replace("C", "T")
+            )
+            if ready and context._plans.subtract(context, base, left, right, result, trans):
+                return
+            self._copy(out, c)
+        routines.gemm(context, result, left, right, transa, transb)
+
+    def herk(self, c: Array, a: Array) -> None:
+        if a.size:
+            routines.herk(self._context, Stack(c), self._readable(a, c.dtype))
+
+    def _readable(self, a: Array, dtype: np.dtype) -> Stack:
+        stack = Stack(a)
+        if stack.column_major and stack.step >= 0 and stack.dtype == dtype:
+            return stack
+        return Stack(self.copy(a, dtype))
+
+    def _temporary(self, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if nbytes > _SCRATCH_LIMIT:
+            return cupy.empty(shape, dtype)
+        return cupy.ndarray(shape, dtype, self._context._scratch.device(name, nbytes).data)

@@ -1,0 +1,145 @@
+"""What the CUDA driver says about this process's GPUs. Asking creates no CUDA context."""
+
+import ctypes
+import functools
+import glob
+import os
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from mgsolve.errors import DeviceError
+
+_STUB_LIBRARY = 34
+_NO_DEVICE = 100
+_USE_HOST = 'or set the Dask option mgsolve.device to "cpu" to compute on the host'
+
+
+@dataclass(frozen=True)
+class Device:
+    """The fixed attributes of one GPU. Sizes are in bytes.
+
+    ``ordinal`` is its number in this process only: every dask-cuda worker calls its own GPU 0.
+    """
+
+    ordinal: int
+    name: str
+    uuid: str
+    total_memory: int
+    compute_capability: tuple[int, int]
+    multiprocessor_count: int
+    max_threads_per_block: int
+    max_threads_per_multiprocessor: int
+    shared_memory_per_block: int
+    shared_memory_per_block_optin: int
+    warp_size: int
+    memory_pools_supported: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.uuid})"
+
+
+def gpus() -> tuple[Device, ...]:
+    """The GPUs visible to this process. One that is there but does not answer is an error."""
+    return _survey()[0]
+
+
+def require_gpu() -> None:
+    found, why_not = _survey()
+    if not found:
+        raise DeviceError("Finding a GPU", f"{why_not}. Run on a machine with one, {_USE_HOST}.")
+
+
+def why_no_gpu() -> str:
+    return _survey()[1]
+
+
+def version() -> str:
+    """The newest CUDA version that the driver runs."""
+    number = _read(ctypes.c_int, "cuDriverGetVersion")
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def ordinal_of_stream(stream: int) -> int:
+    """The GPU to which a stream made by another library belongs."""
+    library, context = _library(), ctypes.c_void_p()
+    _check("cuStreamGetCtx", library.cuStreamGetCtx(ctypes.c_void_p(stream), ctypes.byref(context)))
+    _check("cuCtxPushCurrent", library.cuCtxPushCurrent_v2(context))
+    try:
+        return _read(ctypes.c_int, "cuCtxGetDevice")
+    finally:
+        library.cuCtxPopCurrent_v2(ctypes.byref(context))
+
+
+def missing_package(call: str, cause: str) -> DeviceError:
+    extra = "cuda12" if version().startswith("12") else "cuda13"
+    return _unusable(call, cause, f"Install mgsolve with its {extra} extra", gpus()[0])
+
+
+def _unusable(call: str, cause: str, remedy: str, gpu: Device | None = None) -> DeviceError:
+    return DeviceError(call, f"{cause}. {remedy}, {_USE_HOST}.", str(gpu) if gpu else None)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+@functools.cache
+def _survey() -> tuple[tuple[Device, ...], str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible in ("", "-1"):
+        return (), f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU"
+    try:
+        status = _library().cuInit(0)
+    except OSError:
+        status = _STUB_LIBRARY
+    if status == _STUB_LIBRARY:
+        if glob.glob("/dev/nvidia[0-9]*"):
+            cause = "this machine has a GPU, but its driver's library cannot be loaded"
+            raise _unusable("Loading libcuda.so.1", cause, "Install the NVIDIA driver")
+        return (), "no NVIDIA driver is installed"
+    if status == _NO_DEVICE:
+        among = "" if visible is None else f" in CUDA_VISIBLE_DEVICES={visible!r}"
+        return (), f"the NVIDIA driver finds no GPU{among}"
+    _check("cuInit", status)
+    return tuple(map(_describe, range(_read(ctypes.c_int, "cuDeviceGetCount")))), ""
+
+
+def _describe(ordinal: int) -> Device:
+    handle = _read(ctypes.c_int, "cuDeviceGet", ordinal)
+
+    def attribute(number: int) -> int:
+        """Read one of cuda.h's CUdevice_attribute."""
+        return _read(ctypes.c_int, "cuDeviceGetAttribute", number, handle)
+
+    identity = ctypes.create_string_buffer(16)
+    _check("cuDeviceGetUuid", _library().cuDeviceGetUuid_v2(identity, handle))
+    return Device(
+        ordinal=ordinal,
+        name=_read(ctypes.c_char * 256, "cuDeviceGetName", 256, handle).decode(),
+        uuid=f"GPU-{uuid.UUID(bytes=identity.raw)}",
+        total_memory=_read(ctypes.c_size_t, "cuDeviceTotalMem_v2", handle),
+        compute_capability=(attribute(75), attribute(76)),
+        multiprocessor_count=attribute(16),
+        max_threads_per_block=attribute(1),
+        max_threads_per_multiprocessor=attribute(39),
+        shared_memory_per_block=attribute(8),
+        shared_memory_per_block_optin=attribute(97),
+        warp_size=attribute(10),
+        memory_pools_supported=bool(attribute(115)),
+    )
+
+
+def _read(kind: Any, call: str, *arguments: int) -> Any:
+    result = kind()
+    _check(call, getattr(_library(), call)(ctypes.byref(result), *arguments))
+    return result.value
+
+
+def _check(call: str, status: int) -> None:
+    if status:
+        name = ctypes.c_char_p()
+        _library().cuGetErrorName(status, ctypes.byref(name))
+        cause = f"{(name.value or b'unknown error').decode()} ({status})"
+        raise _unusable(call, cause, "Check the driver with nvidia-smi")

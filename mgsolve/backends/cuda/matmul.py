@@ -1,0 +1,113 @@
+"""Out-of-place products through cuBLASLt, and the cache of their plans."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mgsolve.backends.cuda.bindings import DATA_TYPE, OPERATION, call, cublas
+from mgsolve.backends.cuda.bindings import cublasLt as lt
+from mgsolve.backends.cuda.stack import Stack
+
+if TYPE_CHECKING:
+    from mgsolve.backends.cuda.context import Context
+
+CAPACITY = 64
+
+
+class _Operand(NamedTuple):
+    """All that a plan depends on in one matrix."""
+
+    m: int
+    n: int
+    across: int
+    alignment: int
+
+    @classmethod
+    def of(cls, stack: Stack) -> _Operand:
+        bits = stack.ptr | stack.across * stack.dtype.itemsize | 256
+        return cls(stack.m, stack.n, stack.across, bits & -bits)
+
+
+class _Plan:
+    """Descriptors and an algorithm for one shape of product. ``found`` is false without one."""
+
+    def __init__(
+        self, handle: int, dtype: np.dtype, trans: str, operands: tuple[_Operand, ...], limit: int
+    ) -> None:
+        kind = DATA_TYPE[dtype.char]
+        compute = cublas.ComputeType["COMPUTE_32F" if dtype.char in "fF" else "COMPUTE_64F"]
+        with ExitStack() as cleanup:
+
+            def create(what: str, *arguments: Any) -> int:
+                descriptor = call(getattr(lt, f"{what}_create"), *arguments)
+                cleanup.callback(call, getattr(lt, f"{what}_destroy"), descriptor)
+                return descriptor
+
+            self.product = create("matmul_desc", compute, kind)
+            self.layouts = [create("matrix_layout", kind, x.m, x.n, x.across) for x in operands]
+            preference = create("matmul_preference")
+            for letter, op in zip("AB", trans, strict=True):
+                attribute = lt.MatmulDescAttribute[f"TRANS{letter}"]
+                _set(lt.matmul_desc_set_attribute, self.product, attribute, OPERATION[op], "i4")
+            wishes = {"MAX_WORKSPACE_BYTES": (limit, "u8")}
+            for letter, operand in zip("ABCD", operands, strict=True):
+                wishes[f"MIN_ALIGNMENT_{letter}_BYTES"] = operand.alignment, "u4"
+            for name, value in wishes.items():
+                attribute = lt.MatmulPreferenceAttribute[name]
+                _set(lt.matmul_preference_set_attribute, preference, attribute, *value)
+            self.choice, count = lt.MatmulHeuristicResult(), np.zeros(1, np.int32)
+            call(
+                lt.matmul_algo_get_heuristic,
+                *(handle, self.product, *self.layouts, preference),
+                *(1, self.choice.ptr, count.ctypes.data),
+            )
+            self.found = bool(count[0])
+            self.destroy = cleanup.pop_all().close
+
+
+def _set(setter: Any, descriptor: int, attribute: int, value: int, kind: str) -> None:
+    cell = np.array(value, kind)
+    call(setter, descriptor, attribute, cell.ctypes.data, cell.nbytes)
+
+
+class MatmulPlans:
+    """The plans most recently used by one Context."""
+
+    def __init__(self) -> None:
+        self.workspace_limit = 32 << 20
+        self._plans: OrderedDict[tuple[Any, ...], _Plan] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._plans)
+
+    def clear(self) -> None:
+        while self._plans:
+            self._plans.popitem()[1].destroy()
+
+    def subtract(
+        self, context: Context, c: Stack, a: Stack, b: Stack, out: Stack, trans: str
+    ) -> bool:
+        """out = c − op(a) op(b), for single matrices. False if cuBLASLt has no way to do it."""
+        key = out.dtype, trans, tuple(map(_Operand.of, (a, b, c, out)))
+        if key not in self._plans:
+            self._plans[key] = _Plan(context.cublaslt, *key, self.workspace_limit)
+            if len(self._plans) > CAPACITY:
+                self._plans.popitem(last=False)[1].destroy()
+        self._plans.move_to_end(key)
+        plan = self._plans[key]
+        if plan.found:
+            minus, plus = np.array(-1, out.dtype), np.array(1, out.dtype)
+            workspace = context._scratch.device("workspace", int(plan.choice.workspace_size))
+            of_a, of_b, of_c, of_out = plan.layouts
+            call(
+                lt.matmul,
+                *(context.cublaslt, plan.product, minus.ctypes.data, a.ptr, of_a, b.ptr, of_b),
+                *(plus.ctypes.data, c.ptr, of_c, out.ptr, of_out),
+                plan.choice.ptr,  # The algorithm is the first member of the heuristic's result.
+                *(workspace.data.ptr, workspace.size, context.stream.ptr),
+            )
+        return plan.found

@@ -1,0 +1,96 @@
+"""Device memory: a Context's scratch, and safe allocation while work runs on its stream."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from mgsolve.backends.protocol import Array
+
+_RETIRED_LIMIT = 512 << 20
+
+
+class Scratch:
+    """Named buffers that only grow, so that a repeated call finds its workspace ready."""
+
+    def __init__(self, stream: Any, ordinal: int) -> None:
+        self._stream = stream
+        self._ordinal = ordinal
+        self._buffers: dict[tuple[str, str], Array] = {}
+
+    def allocate(self, nbytes: int) -> Array:
+        with cupy.cuda.Device(self._ordinal), self._stream:
+            return cupy.empty(nbytes, np.uint8)
+
+    def device(self, name: str, nbytes: int) -> Array:
+        return self._get(("device", name), nbytes, self.allocate)
+
+    def pinned(self, name: str, nbytes: int) -> Array:
+        return self._get(("pinned", name), nbytes, _pinned)
+
+    def clear(self) -> None:
+        self._buffers.clear()
+
+    def _get(self, slot: tuple[str, str], nbytes: int, allocate: Any) -> Array:
+        if slot in self._buffers and self._buffers[slot].size < nbytes:
+            self._stream.synchronize()
+            del self._buffers[slot]
+        if slot not in self._buffers:
+            self._buffers[slot] = allocate(max(nbytes, 1))
+        return self._buffers[slot][:nbytes]
+
+
+def _pinned(nbytes: int) -> Array:
+    return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+
+
+class Borrower:
+    """An allocator for work on ``stream`` that takes its memory from the arena of ``home``.
+
+    CuPy's pool has an arena per stream, and hands a freed block out again at once. An arena per
+    thread would strand freed tiles where the other threads cannot reach them, and would recycle a
+    result that the caller's stream is still reading. So all blocks come from the caller's arena.
+    Two rules make that safe: ``stream`` waits for ``home`` after each allocation, and a block that
+    is dropped early goes back only once ``stream`` is done with it.
+    """
+
+    def __init__(self, stream: Any, home: Any, event: Any) -> None:
+        self._stream = stream
+        self._home = home
+        self._event = event
+        self._allocate = cupy.cuda.get_allocator()
+        self._retired: list[Any] | None = []
+
+    def follow_home(self) -> None:
+        self._stream.wait_event(self._home.record(self._event))
+
+    def __call__(self, nbytes: int) -> Any:
+        if self._retired and sum(block.mem.size for block in self._retired) > _RETIRED_LIMIT:
+            self._stream.synchronize()
+            self._retired.clear()
+        with self._home:
+            block = self._allocate(nbytes)
+        if nbytes == 0:
+            return block
+        self.follow_home()
+        memory = cupy.cuda.UnownedMemory(block.ptr, nbytes, _Loan(block, self), block.device_id)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    def retire(self, block: Any) -> None:
+        if self._retired is not None:
+            self._retired.append(block)
+
+    def close(self) -> None:
+        """Call once ``stream`` is complete, or ``home`` waits for it."""
+        self._retired = None
+
+
+class _Loan:
+    __slots__ = ("block", "borrower")
+
+    def __init__(self, block: Any, borrower: Borrower) -> None:
+        self.block = block
+        self.borrower = borrower
+
+    def __del__(self) -> None:
+        self.borrower.retire(self.block)

@@ -1,0 +1,160 @@
+"""cuSOLVER's and cuBLAS's routines on non-empty, column-major stacks.
+
+Small matrices go to the batched routines. A few large ones go to the 64-bit routines, one by one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mgsolve.backends.cuda.bindings import DATA_TYPE, OPERATION, call, cublas, cusolverDn, typed
+from mgsolve.backends.cuda.launch import block_size, launch
+from mgsolve.backends.cuda.stack import Stack
+from mgsolve.backends.protocol import Array
+
+if TYPE_CHECKING:
+    from mgsolve.backends.cuda.context import Context
+
+_LOWER = cublas.FillMode.LOWER
+
+# Batched routines count in 32 bits, and some put the batch on a grid axis that ends early.
+_MAX_BATCH = 1 << 18
+_MAX_ELEMENTS = 2**31 - 1
+
+
+def potrf(context: Context, a: Stack, info: Array) -> None:
+    codes = _scratch(context, "codes", 4 * a.count)
+    if _is_batch(a):
+        routine = typed(cusolverDn, "potrf_batched", a.dtype)
+        for start, count, (matrices,) in _slices(context, a):
+            call(
+                routine, context.cusolver, _LOWER, a.n, matrices, a.across, codes + 4 * start, count
+            )
+    else:
+        kind = DATA_TYPE[a.dtype.char]
+        head = context.cusolver, context.cusolver_params, _LOWER, a.n, kind
+        sizes = call(cusolverDn.xpotrf_buffer_size, *head, a.ptr, a.across, kind)
+        for i, work in _each_with_workspace(context, a, *sizes):
+            call(cusolverDn.xpotrf, *head, a.address(i), a.across, kind, *work, codes + 4 * i)
+    arguments = info, codes, a, a.count, a.n
+    launch(context.device, "pivots.settle_potrf", a.dtype, *arguments, items=a.count)
+
+
+def getrf(context: Context, a: Stack, pivots: Array, info: Array) -> None:
+    steps, wide = min(a.m, a.n), not _is_batch(a)
+    codes = _scratch(context, "codes", 4 * a.count)
+    raw = _scratch(context, "raw pivots", 8 * pivots.size) if wide else pivots.data.ptr
+    if wide:
+        kind = DATA_TYPE[a.dtype.char]
+        head = context.cusolver, context.cusolver_params, a.m, a.n, kind
+        sizes = call(cusolverDn.xgetrf_buffer_size, *head, a.ptr, a.across, kind)
+        for i, work in _each_with_workspace(context, a, *sizes):
+            swaps = raw + 8 * steps * i
+            call(
+                cusolverDn.xgetrf, *head, a.address(i), a.across, swaps, kind, *work, codes + 4 * i
+            )
+    elif a.m == a.n:
+        routine = typed(cublas, "getrf_batched", a.dtype)
+        for start, count, (matrices,) in _slices(context, a):
+            swaps = raw + 4 * steps * start
+            call(routine, context.cublas, a.n, matrices, a.across, swaps, codes + 4 * start, count)
+    else:
+        small = a.m * a.n <= 1024
+        threads = context.device.warp_size if small else block_size(context.device)
+        launch(
+            *(context.device, "pivots.getf2", a.dtype, a, raw, codes, a.count, a.m, a.n),
+            items=a.count,
+            per_block=1,
+            threads=threads,
+            shared=12 * threads,
+        )
+    arguments = info, codes, pivots, raw, wide, a.count, a.m, steps
+    launch(context.device, "pivots.settle_getrf", a.dtype, *arguments, items=pivots.size)
+
+
+def trsm(
+    context: Context, a: Stack, b: Stack, side: str, lower: bool, trans: str, unit: bool
+) -> None:
+    one = np.array(1, b.dtype)
+    head = (
+        context.cublas,
+        cublas.SideMode[side.upper()],
+        _LOWER if lower else cublas.FillMode.UPPER,
+        OPERATION[trans],
+        cublas.DiagType.UNIT if unit else cublas.DiagType.NON_UNIT,
+        *(b.m, b.n, one.ctypes.data),
+    )
+    if _is_batch(a) and b.m * b.n <= 1 << 22:
+        routine = typed(cublas, "trsm_batched_64", b.dtype)
+        for _, count, (triangles, sides) in _slices(context, a, b):
+            call(routine, *head, triangles, a.across, sides, b.across, count)
+    else:
+        routine = typed(cublas, "trsm_64", b.dtype)
+        for i in range(b.count):
+            call(routine, *head, a.address(i), a.across, b.address(i), b.across)
+
+
+def gemm(context: Context, c: Stack, a: Stack, b: Stack, transa: str, transb: str) -> None:
+    """c −= op(a) op(b)"""
+    minus, plus = np.array(-1, c.dtype), np.array(1, c.dtype)
+    depth = a.n if transa == "N" else a.m
+    head = context.cublas, OPERATION[transa], OPERATION[transb], c.m, c.n, depth, minus.ctypes.data
+    if c.count == 1:
+        operands = a.ptr, a.across, b.ptr, b.across, plus.ctypes.data, c.ptr, c.across
+        call(typed(cublas, "gemm_64", c.dtype), *head, *operands)
+    else:
+        call(
+            typed(cublas, "gemm_strided_batched_64", c.dtype),
+            *(*head, a.ptr, a.across, a.step, b.ptr, b.across, b.step),
+            *(plus.ctypes.data, c.ptr, c.across, c.step, c.count),
+        )
+
+
+def herk(context: Context, c: Stack, a: Stack) -> None:
+    if _is_batch(c):
+        gemm(context, c, a, a, "N", "C")  # cuBLAS has no batched herk.
+        return
+    real = np.finfo(c.dtype).dtype
+    minus, plus = np.array(-1, real), np.array(1, real)
+    routine = typed(cublas, "syrk_64" if real == c.dtype else "herk_64", c.dtype)
+    head = context.cublas, _LOWER, OPERATION["N"], c.n, a.n, minus.ctypes.data
+    for i in range(c.count):
+        call(routine, *head, a.address(i), a.across, plus.ctypes.data, c.address(i), c.across)
+
+
+def _is_batch(a: Stack) -> bool:
+    """Are these matrices too small, for their number, to fill the GPU one at a time?"""
+    return a.count > 1 and a.m * a.n <= min(128 * a.count, 1024) ** 2
+
+
+def _scratch(context: Context, name: str, nbytes: int) -> int:
+    return context._scratch.device(name, nbytes).data.ptr
+
+
+def _slices(context: Context, *stacks: Stack) -> Iterator[tuple[int, int, list[int]]]:
+    """Yield the start and length of each slice of a batch, and each stack's array of pointers."""
+    total = stacks[0].count
+    length = min(total, _MAX_BATCH, max(_MAX_ELEMENTS // max(x.m * x.n for x in stacks), 1))
+    base = _scratch(context, "addresses", 8 * length * len(stacks))
+    arrays = [base + 8 * length * i for i in range(len(stacks))]
+    for start in range(0, total, length):
+        count = min(length, total - start)
+        for x, array in zip(stacks, arrays, strict=True):
+            arguments = array, x.address(start), x.step, count
+            launch(context.device, "copy.list_addresses", x.dtype, *arguments, items=count)
+        yield start, count, arrays
+
+
+def _each_with_workspace(
+    context: Context, a: Stack, device_bytes: int, host_bytes: int
+) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Yield each matrix's index, and the four workspace arguments of a 64-bit routine."""
+    device = _scratch(context, "workspace", device_bytes)
+    host = context._scratch.pinned("workspace", host_bytes).ctypes.data if host_bytes else 0
+    for i in range(a.count):
+        yield i, (device, device_bytes, host, host_bytes)
+        if host_bytes:
+            context.synchronize()  # The stream does not order the host's use of its workspace.

@@ -1,0 +1,159 @@
+"""The back-end protocol on NumPy arrays, through SciPy's LAPACK and BLAS."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
+
+from mgsolve.backends.protocol import Array, Part, T, on_gpu
+from mgsolve.errors import NOT_FINITE
+
+
+class HostBackend:
+    xp: Any = np
+
+    def run(self, work: Callable[[], T], *, wait: bool) -> T:
+        # A failed matrix travels on as NaN and inf beside the others; `info` reports it.
+        with np.errstate(all="ignore"):
+            return work()
+
+    def adopt(self, array: Array) -> Array:
+        return array.get(order="A") if on_gpu(array) else np.asarray(array)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
+
+    def copy(
+        self,
+        a: Array,
+        dtype: Any = None,
+        *,
+        part: Part = "full",
+        info: Array = None,
+        out: Array = None,
+    ) -> Array:
+        if out is None:
+            out = self.empty(a.shape, a.dtype if dtype is None else dtype)
+        np.copyto(out, a)
+        _mask(out, part)
+        if info is not None:
+            info[~np.isfinite(out).all(axis=(-2, -1))] = NOT_FINITE
+        return out
+
+    def column_sums(self, a: Array, part: Part = "full", *, transpose: bool = False) -> Array:
+        if part != "full":
+            a = self.copy(a, part=part)
+        axis = -1 if transpose else -2
+        sums = np.abs(a).sum(axis, dtype=np.float64)
+        if not np.isfinite(sums).all():
+            sums[~np.isfinite(a).all(axis)] = np.nan
+        return sums
+
+    def potrf(self, a: Array, info: Array) -> None:
+        if a.size == 0:
+            return
+        potrf = get_lapack_funcs("potrf", dtype=a.dtype)
+        codes = np.empty(info.size, np.int32)
+        for i, matrix in enumerate(_writable(a)):
+            matrix[...], codes[i] = potrf(matrix, lower=True, clean=True, overwrite_a=True)
+        # OpenBLAS lets a NaN pivot pass, where reference LAPACK stops at it.
+        broken = np.isnan(a.diagonal(0, -2, -1)).reshape(info.size, -1)
+        first = np.where(broken.any(-1), broken.argmax(-1) + 1, 0)
+        _record(info, np.where((first > 0) & ((codes == 0) | (first < codes)), first, codes))
+
+    def getrf(self, a: Array, info: Array) -> Array:
+        steps = min(a.shape[-2:])
+        pivots = np.empty((info.size, steps), np.int32)
+        if a.size:
+            getrf = get_lapack_funcs("getrf", dtype=a.dtype)
+            codes = np.empty(info.size, np.int32)
+            for i, matrix in enumerate(_writable(a)):
+                matrix[...], pivots[i], codes[i] = getrf(matrix, overwrite_a=True)
+            _record(info, codes)
+        return pivots.reshape(*info.shape, steps)
+
+    def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
+        info = np.zeros(a.shape[:-2], np.int32)
+        lu, x = self.copy(a, dtype, info=info), self.copy(b, dtype)
+        if x.size == 0:
+            self.getrf(lu, info)
+            return x, info
+        gesv = get_lapack_funcs("gesv", dtype=x.dtype)
+        codes = np.empty(info.size, np.int32)
+        for i, (matrix, side) in enumerate(zip(_writable(lu), _writable(x), strict=True)):
+            _, _, side[...], codes[i] = gesv(matrix, side, overwrite_a=True, overwrite_b=True)
+        _record(info, codes)
+        return x, info
+
+    def permutation(self, pivots: Array, m: int) -> Array:
+        count = math.prod(pivots.shape[:-1])
+        order = np.tile(np.arange(m, dtype=np.int32), (count, 1))
+        each = np.arange(count)
+        for k, other in enumerate(pivots.reshape(count, pivots.shape[-1]).T):
+            order[each, k], order[each, other] = order[each, other], order[each, k]
+        return order.reshape(*pivots.shape[:-1], m)
+
+    def permute(self, a: Array, order: Array, dtype: Any = None, *, inverse: bool = False) -> Array:
+        rows = np.argsort(order, axis=-1) if inverse else order
+        columns = np.take_along_axis(a.swapaxes(-1, -2), rows[..., None, :], axis=-1)
+        return np.ascontiguousarray(columns, dtype).swapaxes(-1, -2)
+
+    def trsm(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        side: str = "left",
+        lower: bool = True,
+        trans: str = "N",
+        unit: bool = False,
+    ) -> None:
+        if b.size == 0:
+            return
+        trsm = get_blas_funcs("trsm", dtype=b.dtype)
+        options = side == "right", lower, "NTC".index(trans), unit
+        for triangle, matrix in zip(_readable(a), _writable(b), strict=True):
+            matrix[...] = trsm(1, triangle, matrix, *options, overwrite_b=True)
+
+    def gemm(
+        self, c: Array, a: Array, b: Array, out: Array, *, transa: str = "N", transb: str = "N"
+    ) -> None:
+        # The transposed product is column-major, as `out` is.
+        left, right = _apply(b, transb).swapaxes(-1, -2), _apply(a, transa).swapaxes(-1, -2)
+        np.subtract(c, np.matmul(left, right, dtype=out.dtype).swapaxes(-1, -2), out=out)
+
+    def herk(self, c: Array, a: Array) -> None:
+        if a.size == 0:
+            return
+        herk = get_blas_funcs("herk" if c.dtype.kind == "c" else "syrk", dtype=c.dtype)
+        for factor, matrix in zip(_readable(a), _writable(c), strict=True):
+            matrix[...] = herk(-1, factor, beta=1, c=matrix, lower=True, overwrite_c=True)
+
+
+def _readable(a: Array) -> Array:
+    return a.reshape(-1, *a.shape[-2:])
+
+
+def _writable(a: Array) -> Array:
+    return a.reshape(-1, *a.shape[-2:], copy=False)
+
+
+def _apply(a: Array, trans: str) -> Array:
+    if trans == "N":
+        return a
+    return (a.conj() if trans == "C" else a).swapaxes(-1, -2)
+
+
+def _mask(a: Array, part: Part) -> None:
+    if part == "full":
+        return
+    m, n = a.shape[-2:]
+    np.copyto(a, 0, where=~np.tri(m, n, -1 if part == "strict" else 0, dtype=bool))
+    if part == "hermitian" and a.dtype.kind == "c":
+        np.copyto(a.imag, 0, where=np.eye(m, n, dtype=bool))
+
+
+def _record(info: Array, codes: Array) -> None:
+    np.copyto(info, codes.reshape(info.shape), where=info == 0)

@@ -1,0 +1,98 @@
+"""What a back end provides. ``tests/test_backends.py`` holds both to it."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Literal, Protocol, TypeVar
+
+Array = Any
+"""A NumPy or CuPy array. Matrices come as stacks, of shape ``(..., m, n)``."""
+
+Part = Literal["full", "lower", "strict", "hermitian"]
+"""What is read of a matrix: all of it, or its lower triangle with the diagonal, without the
+diagonal, or with the diagonal's real part."""
+
+T = TypeVar("T")
+
+
+def on_gpu(array: object) -> bool:
+    """Is this a CuPy array? It can only be one if somebody has imported CuPy."""
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+class Backend(Protocol):
+    """LAPACK and BLAS on stacks of matrices.
+
+    An operand that is overwritten comes from ``empty``, ``copy`` or ``permute``, or is a block of
+    such an array. One that is only read may have any layout, and a narrower dtype. All operands of
+    one call have the same batch shape, and any of their axes may be empty. Pivots and permutations
+    are int32 and count from 0. A routine that takes ``info`` writes LAPACK's code wherever it finds
+    a 0 there, so that the first failure stands.
+    """
+
+    xp: Any
+    """NumPy or CuPy."""
+
+    def run(self, work: Callable[[], T], *, wait: bool) -> T:
+        """Call ``work``. Every other method is called from within it.
+
+        With ``wait`` the results are complete on return. Without, they are ordered on the caller's
+        stream.
+        """
+
+    def adopt(self, array: Array) -> Array:
+        """``array`` itself if it lives here, or else a copy that does."""
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """A stack of column-major matrices."""
+
+    def copy(
+        self,
+        a: Array,
+        dtype: Any = None,
+        *,
+        part: Part = "full",
+        info: Array = None,
+        out: Array = None,
+    ) -> Array:
+        """Copy ``part`` of ``a``, zero the rest, and put NOT_FINITE in ``info`` where it is so."""
+
+    def column_sums(self, a: Array, part: Part = "full", *, transpose: bool = False) -> Array:
+        """Sums of magnitudes down the columns of ``part``, or along its rows, in float64.
+
+        A sum over NaN or inf is NaN, which tells it from one that only overflows.
+        """
+
+    def potrf(self, a: Array, info: Array) -> None:
+        """Overwrite ``a``, given by its lower triangle, with L, and zero above it."""
+
+    def getrf(self, a: Array, info: Array) -> Array:
+        """Overwrite the m×n ``a`` with L and U, and return its min(m, n) pivots."""
+
+    def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
+        """Screen ``a`` and return a⁻¹b and info, without keeping the factor."""
+
+    def permutation(self, pivots: Array, m: int) -> Array:
+        """The order of ``m`` rows after the swaps in ``pivots``."""
+
+    def permute(self, a: Array, order: Array, dtype: Any = None, *, inverse: bool = False) -> Array:
+        """A copy of ``a`` whose row i is row ``order[i]``, or with ``inverse`` the other way."""
+
+    def trsm(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        side: str = "left",
+        lower: bool = True,
+        trans: str = "N",
+        unit: bool = False,
+    ) -> None:
+        """Overwrite ``b`` with op(a)⁻¹ b, or on the right side with b op(a)⁻¹."""
+
+    def gemm(
+        self, c: Array, a: Array, b: Array, out: Array, *, transa: str = "N", transb: str = "N"
+    ) -> None:
+        """Write c − op(a) op(b) to ``out``, which may be ``c`` itself."""
+
+    def herk(self, c: Array, a: Array) -> None:
+        """Subtract a aᴴ from the lower triangle of ``c``."""

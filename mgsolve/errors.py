@@ -1,0 +1,62 @@
+"""The two ways in which a computation can fail, and the meaning of ``info`` codes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+NOT_FINITE = -1
+"""The ``info`` code of a matrix that holds NaN or inf in the part that is read."""
+
+LISTED_FAILURES = 1000
+"""How many positions an error or a report keeps, so that either stays small."""
+
+
+class LinAlgError(np.linalg.LinAlgError):
+    """One or more matrices could not be factored or solved with.
+
+    ``indices`` lists their positions in the whole batch as tuples (``()`` for a lone matrix), and
+    ``info`` is the int32 array of their codes. Both stop at the first 1,000 failures.
+    """
+
+    def __init__(
+        self, message: str, indices: Sequence[tuple[int, ...]] = (), info: Any = ()
+    ) -> None:
+        super().__init__(message)
+        self.indices = list(indices)
+        self.info = np.asarray(info, np.int32)
+
+
+class DeviceError(RuntimeError):
+    """CUDA or one of its libraries failed, or no GPU can be used.
+
+    ``call``, ``status`` and ``gpu`` are plain text, so the error unpickles without CUDA.
+    """
+
+    def __init__(self, call: str, status: str, gpu: str | None = None) -> None:
+        super().__init__(call, status, gpu)
+        self.call = call
+        self.status = status
+        self.gpu = gpu
+
+    def __str__(self) -> str:
+        where = f" on {self.gpu}" if self.gpu else ""
+        return f"{self.call} failed{where}: {self.status}"
+
+
+def describe_code(code: int, cause: str) -> str:
+    """Put a nonzero code into words. ``cause`` does so for a positive one, written ``{}``."""
+    return "holds NaN or inf" if code == NOT_FINITE else cause.format(code)
+
+
+def failure(indices: list[tuple[int, ...]], codes: Any, count: int, cause: str) -> LinAlgError:
+    """The error for ``count`` failed matrices, of which ``indices`` and ``codes`` are the first."""
+    first = int(codes[0])
+    subject = f"The matrix at {indices[0]}" if indices[0] else "The matrix"
+    others = f" At least {count - 1:,} more failed: see .indices and .info." if count > 1 else ""
+    return LinAlgError(
+        f"{subject} {describe_code(first, cause)} (info = {first}).{others} Mend the input, or "
+        'pass errors="nan" to get NaN for failed matrices and keep the rest.',
+        indices,
+        codes,
+    )

@@ -1,0 +1,66 @@
+"""Say what a call would do, without computing anything."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dask.base import unpack_collections
+from dask.utils import format_bytes
+
+from mgsolve import plan
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What the planner chose for one call.
+
+    ``strategy`` is "batched" or "blocked", and ``tile_size`` is None for the first. ``task_count``
+    leaves out the tasks of Dask inputs, and is taken before Dask fuses any. ``peak_bytes``
+    estimates what one of the ``workers`` holds beyond the input while making a factor to keep.
+    """
+
+    strategy: str
+    tile_size: int | None
+    task_count: int
+    peak_bytes: int
+    workers: int
+    device: str
+
+    def __repr__(self) -> str:
+        rows = {
+            "strategy": self.strategy,
+            "tile size": f"{self.tile_size:,}" if self.tile_size else "whole matrices",
+            "tasks": f"{self.task_count:,}",
+            "peak per worker": format_bytes(self.peak_bytes),
+            "workers": f"{self.workers} ({self.device})",
+        }
+        return "\n".join(f"{name:<16} {value}" for name, value in rows.items())
+
+
+def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
+    """The plan of ``operation(*args, **kwargs)``, as in ``explain(mg.LU, a)``.
+
+    ``operation`` is a factor class or a function of mgsolve. A call that would be refused raises.
+    """
+    with plan.watch() as layouts:
+        result = operation(*args, **kwargs) if callable(operation) else None
+    if not layouts:
+        raise TypeError(
+            f"{operation!r} factors nothing; pass a factor class or a function of mgsolve, and "
+            "then its arguments, as in explain(mg.LU, a)."
+        )
+    layout, given = layouts[0], _layers((args, kwargs))
+    return Plan(
+        strategy="blocked" if layout.tile else "batched",
+        tile_size=layout.tile and layout.columns[1],
+        task_count=sum(len(layer) for name, layer in _layers(result).items() if name not in given),
+        peak_bytes=layout.peak_bytes,
+        workers=layout.capacity.workers,
+        device="gpu" if layout.capacity.gpu else "cpu",
+    )
+
+
+def _layers(values: Any) -> dict[str, Any]:
+    collections, _ = unpack_collections(values)
+    graphs = (collection.__dask_graph__() for collection in collections)
+    return {name: layer for graph in graphs for name, layer in getattr(graph, "layers", {}).items()}

@@ -1,0 +1,163 @@
+"""What all factors share: the failure model, and being a Dask collection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar, NoReturn, Self
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+
+from mgsolve import checks, errors, operands
+from mgsolve.algorithms import condition
+from mgsolve.algorithms.factored import Solver, solve_identity
+from mgsolve.backends import move
+from mgsolve.factors.batched import BatchedStore
+from mgsolve.factors.blocked import BlockedStore
+from mgsolve.factors.report import Report, gather_report
+from mgsolve.factors.store import Factorize, Reader, Store
+from mgsolve.flow.arrays import Chunks
+from mgsolve.flow.retile import sizes
+from mgsolve.kernels.gate import Gate
+from mgsolve.plan import Layout, Scheme, plan
+
+
+class Factor:
+    """An immutable, lazy factorization of a matrix or of a stack."""
+
+    _scheme: ClassVar[Scheme]
+    _cause: ClassVar[str]
+    """What a positive info code means, with ``{}`` for the code."""
+
+    _store: Store
+    _errors: str
+    _gpu: bool
+
+    def _start(
+        self, a: da.Array, factorize: Factorize, errors: str, layout: Layout | None = None
+    ) -> None:
+        layout = layout or self._plan(a, checks.working_dtype(a=a), errors)
+        kind = BlockedStore if layout.tile else BatchedStore
+        store = kind.build(type(self).__name__.lower(), factorize, a, layout)
+        vars(self).update(_store=store, _errors=errors, _gpu=operands.holds_cupy(a))
+
+    @classmethod
+    def _plan(cls, a: da.Array, dtype: np.dtype, errors: str) -> Layout:
+        checks.option("errors", errors, ("raise", "nan"))
+        return plan(cls._scheme, a.chunks, dtype)
+
+    @classmethod
+    def _planned(cls, a: da.Array, factorize: Factorize, errors: str, layout: Layout) -> Self:
+        factor = object.__new__(cls)
+        factor._start(a, factorize, errors, layout)
+        return factor
+
+    @property
+    def info(self) -> da.Array:
+        """Each matrix's code: 0, LAPACK's positive one, or NOT_FINITE. It never raises."""
+        return self._store.codes(self._gpu)
+
+    def persist(self, **options: Any) -> Self:
+        """Start factoring, and keep the result on the workers. Options are ``dask.persist``'s."""
+        return dask.persist(self, **options)[0]
+
+    def report(self) -> Report:
+        """Gather the counts of each info code, and the first failed positions."""
+        return gather_report(self._store.codes(gpu=False), self._cause)
+
+    def check(self) -> None:
+        """Raise LinAlgError if any matrix has a nonzero code, whatever ``errors`` is."""
+        report = self.report()
+        if report.failed:
+            raise errors.failure(report.indices, report.info, report.failed, self._cause)
+
+    def __repr__(self) -> str:
+        layout = self._store.layout
+        strategy = f"blocked in tiles of {layout.columns[1]}" if layout.tile else "batched"
+        return f"<{type(self).__name__} of shape {layout.shape}, {layout.dtype}, {strategy}>"
+
+    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable; make a new one.")
+
+    __delattr__ = __setattr__
+
+    @property
+    def _layout(self) -> Layout:
+        return self._store.layout
+
+    @property
+    def _real_dtype(self) -> np.dtype:
+        return np.finfo(self._layout.dtype).dtype
+
+    def _read(
+        self, label: str, reader: Reader, core: Chunks, dtype: Any, allow_singular: bool = False
+    ) -> da.Array:
+        gate = Gate(self._errors, self._cause, allow_singular, np.dtype(dtype), self._gpu)
+        return self._store.read(label, reader, core, gate)
+
+    def _read_matrix(self, label: str, reader: Reader, allow_singular: bool = False) -> da.Array:
+        core = sizes(self._layout.rows), sizes(self._layout.columns)
+        return self._read(label, reader, core, self._layout.dtype, allow_singular)
+
+    def _solve(self, solver: Solver, b: Any) -> da.Array:
+        b = operands.right_hand_side(b, self._layout.shape)
+        dtype = checks.working_dtype(a=self._layout, b=b)
+        gate = Gate(self._errors, self._cause, False, dtype, self._gpu or operands.holds_cupy(b))
+        return operands.as_columns(b, lambda b: self._store.solve(solver, b, gate))
+
+    def _invert(self, solve_transposed: Solver, conjugate: bool) -> da.Array:
+        """Solve X A = I, so that X A is as near to I as LAPACK's inverses make it."""
+        layout = self._layout
+        layout.admit(layout.blocks * layout.across * layout.solve_tasks)
+        inverse = self._read_matrix("inv", partial(solve_identity, solve=solve_transposed))
+        return operands.transposed(inverse, conjugate)
+
+    def _estimate(self, solve: Solver, solve_adjoint: Solver, allow_singular: bool) -> da.Array:
+        layout = self._layout
+        layout.admit(layout.blocks * layout.solve_tasks * (condition.SOLVES if layout.tile else 1))
+        reader = partial(condition.rcond, solve=solve, solve_adjoint=solve_adjoint)
+        return self._read("rcond", reader, (), self._real_dtype, allow_singular)
+
+    # Dask's collection protocol. Sharing the arrays' optimizer lets Dask optimize a factor and its
+    # results as one graph.
+
+    __dask_optimize__ = vars(da.Array).get("__dask_optimize__")
+    __dask_scheduler__ = staticmethod(dask.threaded.get)
+
+    def __dask_graph__(self) -> HighLevelGraph:
+        return self._store.layer.graph
+
+    def __dask_layers__(self) -> tuple[str]:
+        return (self._store.layer.name,)
+
+    def __dask_keys__(self) -> list[Any]:
+        return self._store.keys()
+
+    def __dask_tokenize__(self) -> Any:
+        return self._store.layer.name, self._errors, self._gpu
+
+    def __dask_postpersist__(self) -> tuple[Callable[..., Self], tuple[()]]:
+        return self._holding({})._holding, ()
+
+    def __dask_postcompute__(self) -> tuple[Callable[..., Self], tuple[()]]:
+        return self._holding({})._gathered, ()
+
+    def _holding(self, tasks: Mapping[Any, Any], rename: Any = None) -> Self:
+        if rename:
+            raise NotImplementedError(
+                "A factor's keys cannot be renamed; clone its results instead."
+            )
+        factor = object.__new__(type(self))
+        vars(factor).update(vars(self), _store=self._store.holding(tasks))
+        return factor
+
+    def _gathered(self, values: list[Any]) -> Self:
+        """The factor with its data in its own graph, in the input's type of array."""
+
+        def fetch(value: Any) -> Any:
+            return tuple(map(fetch, value)) if isinstance(value, tuple) else move(value, self._gpu)
+
+        return self._holding(dict(zip(self.__dask_keys__(), map(fetch, values), strict=True)))

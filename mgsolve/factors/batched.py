@@ -1,0 +1,116 @@
+"""Whole matrices in each chunk: an algorithm runs in one task, on the chunk as its only tile."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import dask.array as da
+
+from mgsolve.algorithms.factored import Factored, Solver
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.factors.store import Factorize, Reader, Store
+from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, known_origins, layer_name
+from mgsolve.flow.record import Tiles
+from mgsolve.kernels.broadcast import fold
+from mgsolve.kernels.gate import Gate, deliver, deliver_solution
+from mgsolve.kernels.tiles import checked
+from mgsolve.operands import rechunked
+from mgsolve.plan import Layout, plan_sides
+
+
+class BatchedStore(Store):
+    """One task for each chunk holds the plain tuple ``Factored.values()``."""
+
+    @classmethod
+    def build(cls, label: str, factorize: Factorize, a: da.Array, layout: Layout) -> BatchedStore:
+        a = _whole(a, layout)
+        options = {"factorize": factorize, "shape": (layout.m, layout.n), "dtype": layout.dtype}
+        name = layer_name(label, a.name, layout.device, options)
+        return cls(
+            layout, chunkwise(name, layout.device, _factor, options, "ij", _operand(a, "ij"))
+        )
+
+    def keys(self) -> list[Any]:
+        return [(self.layer.name, *index, 0, 0) for index in blocks(self.layout.batch)]
+
+    def read(self, label: str, reader: Reader, core: Chunks, gate: Gate) -> da.Array:
+        # Both matrix axes are one chunk, so they can share a label. Dask does not fuse across a
+        # layer that drops a label.
+        factor = self._operand(self.layer, "ij" if len(core) == 2 else "ii")
+        options = {"reader": reader, "gate": gate}
+        name = layer_name(label, self.layer.name, options)
+        operands = factor, self._origins(gate)
+        layer = chunkwise(name, self.layout.device, _read, options, "ij"[: len(core)], *operands)
+        return layer.array((*self.layout.batch, *core), gate.dtype, gate.gpu)
+
+    def solve(self, solver: Solver, b: da.Array, gate: Gate) -> da.Array:
+        sides, solution = plan_sides(self.layout, b.chunks, gate.dtype)
+        b = rechunked(b, sides)
+        shared = math.prod(map(len, solution)) > self.layout.blocks
+        factor = self._operand(self.layer.unfusable() if shared else self.layer, "ii")
+        options = {"solver": solver, "paired": self.paired_axes(b), "gate": gate}
+        name = layer_name("solve", self.layer.name, b.name, options)
+        operands = factor, _operand(b, "ij"), self._origins(gate)
+        layer = chunkwise(name, self.layout.device, _solve, options, "ij", *operands)
+        return layer.array(solution, gate.dtype, gate.gpu)
+
+    def _operand(self, layer: Layer, core: str) -> Operand:
+        return Operand(layer, (*map(len, self.layout.batch), 1, 1), core)
+
+    def _origins(self, gate: Gate) -> Operand:
+        return Operand(self.origins(gate), tuple(map(len, self.layout.batch)), "")
+
+
+def solve_once(a: da.Array, b: da.Array, layout: Layout, gate: Gate) -> da.Array | None:
+    """Factor and solve in one call that keeps no factor, or None if that would factor twice."""
+    if layout.tile or math.isnan(sum(layout.shape)):
+        return None
+    sides, solution = plan_sides(layout, b.chunks, gate.dtype)
+    if math.prod(map(len, solution)) > layout.blocks:
+        return None
+    a, b = _whole(a, layout), rechunked(b, sides)
+    options = {"n": layout.n, "gate": gate}
+    name = layer_name("solve", a.name, b.name, layout.device, options)
+    origins = Operand(known_origins(layout.batch), a.numblocks[:-2], "")
+    operands = _operand(a, "ii"), _operand(b, "ij"), origins
+    layer = chunkwise(name, layout.device, _factor_and_solve, options, "ij", *operands)
+    return layer.array(solution, gate.dtype, gate.gpu)
+
+
+def _whole(a: da.Array, layout: Layout) -> da.Array:
+    return rechunked(a, (*layout.batch, (layout.m,), (layout.n,)))
+
+
+def _operand(array: da.Array, core: str) -> Operand:
+    return Operand(Layer.of(array), array.numblocks, core)
+
+
+def _factor(a: Array, *, factorize: Factorize, shape: tuple[int, int], dtype: Any) -> Any:
+    return factorize(Tiles.whole(checked(a, shape, dtype).astype(dtype, copy=False))).values()
+
+
+def _read(values: Any, origin: Any, *, reader: Reader, gate: Gate) -> Array:
+    # Dask passes a list of the chunks along a label that the result lacks.
+    while isinstance(values, list):
+        values = values[0]
+    F = Factored.of_one_tile(values)
+    result = reader(F)
+    return deliver(result[0, 0] if isinstance(result, Tiles) else result, F.info, origin, gate=gate)
+
+
+def _solve(
+    values: Any, b: Array, origin: Any, *, solver: Solver, paired: tuple[int, ...], gate: Gate
+) -> Array:
+    F = Factored.of_one_tile(values)
+    checked(b, (F.tiles.rows[-1], b.shape[-1]), gate.dtype)
+    (x,) = solver(F, [fold(b.astype(gate.dtype, copy=False), F.info.shape, paired)])
+    return deliver_solution(x, F.info, origin, b.shape[:-2], b.shape[-1], gate=gate)
+
+
+def _factor_and_solve(a: Array, b: Array, origin: Any, *, n: int, gate: Gate) -> Array:
+    checked(a, (n, n), gate.dtype)
+    checked(b, (n, b.shape[-1]), gate.dtype)
+    x, info = backend_of(a).gesv(a, fold(b, a.shape[:-2]), gate.dtype)
+    return deliver_solution(x, info, origin, b.shape[:-2], b.shape[-1], gate=gate)

@@ -1,0 +1,111 @@
+"""Matrices cut into tiles: an algorithm is recorded, and each of its kernel calls is a task."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+
+from mgsolve.algorithms.factored import Factored, Solver
+from mgsolve.factors.store import Factorize, Reader, Store, unknown_axes
+from mgsolve.flow.arrays import Chunks, Layer, blocks, layer_name
+from mgsolve.flow.record import Tiles
+from mgsolve.flow.retile import Source, edges
+from mgsolve.flow.tasks import TaskWriter
+from mgsolve.kernels.broadcast import batch_shape, load_sides
+from mgsolve.kernels.gate import Gate, deliver, deliver_solution
+from mgsolve.kernels.tiles import load
+from mgsolve.operands import rechunked
+from mgsolve.plan import Layout, plan_sides
+
+Index = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class BlockedStore(Store):
+    factors: dict[Index, Factored]
+    """References to the factor of each block of the batch."""
+
+    @classmethod
+    def build(cls, label: str, factorize: Factorize, a: da.Array, layout: Layout) -> BlockedStore:
+        source = Source(a, layout.rows, layout.columns)
+        layout.admit(layout.factor_tasks + layout.blocks * source.cut_count)
+        a = rechunked(a, (*layout.batch, *a.chunks[-2:]))
+        source = Source(a, layout.rows, layout.columns)
+        name = layer_name(label, a.name, factorize, layout.tile, layout.dtype, layout.device)
+        writer, factors = TaskWriter(name, layout.device), {}
+        for index in blocks(layout.batch):
+            F = factorize(_load(source, index, layout))
+            writer.write(F.values())
+            factors[index] = F.map(writer.stored)
+        return cls(layout, Layer.on(name, writer.tasks, Layer.of(a)), factors)
+
+    def keys(self) -> list[Any]:
+        refs = (ref for F in self.factors.values() for ref in F.values())
+        return list(dict.fromkeys(ref.node.key for ref in refs))
+
+    def read(self, label: str, reader: Reader, core: Chunks, gate: Gate) -> da.Array:
+        writer = TaskWriter(layer_name(label, self.layer.name, reader, gate), self.layout.device)
+        origin, inputs = self._origins(gate)
+        for index, F in self.factors.items():
+            result = reader(F)
+            parts = result.values if isinstance(result, Tiles) else {(0,) * len(core): result}
+            writer.write_chunks(
+                {
+                    (*index, *position): deliver(part, F.info, origin(index), gate=gate)
+                    for position, part in parts.items()
+                }
+            )
+        layer = Layer.on(writer.name, writer.tasks, *inputs)
+        return layer.array((*self.layout.batch, *core), gate.dtype, gate.gpu)
+
+    def solve(self, solver: Solver, b: da.Array, gate: Gate) -> da.Array:
+        sides, solution = plan_sides(self.layout, b.chunks, gate.dtype)
+        b = rechunked(b, (*sides[:-2], *b.chunks[-2:]))
+        name = layer_name("solve", self.layer.name, b.name, solver, gate)
+        writer, (origin, inputs) = TaskWriter(name, self.layout.device), self._origins(gate)
+        source = Source(b, self.layout.rows, edges(sides[-1]))
+        options = {"paired": self.paired_axes(b), "dtype": gate.dtype}
+        measure = bool(unknown_axes(sides))
+        for index, (j, k) in itertools.product(blocks(solution[:-2]), enumerate(sides[-1])):
+            ours, theirs = _broadcast(index, self.layout.batch), _broadcast(index, sides[:-2])
+            F, B = self.factors[ours], []
+            for i, height in enumerate(sides[-2]):
+                pieces, spans = source.pieces(theirs, i, j)
+                B.append(load_sides(F.info, *pieces, spans=spans, shape=(height, k), **options))
+            known = tuple(axis[i] for axis, i in zip(sides, theirs, strict=False))
+            batch = batch_shape(pieces[0]) if measure else known
+            writer.write_chunks(
+                {
+                    (*index, i, j): deliver_solution(x, F.info, origin(ours), batch, k, gate=gate)
+                    for i, x in enumerate(solver(F, B))
+                }
+            )
+        layer = Layer.on(name, writer.tasks, *inputs, Layer.of(b))
+        return layer.array(solution, gate.dtype, gate.gpu)
+
+    def _origins(self, gate: Gate) -> tuple[Callable[[Index], Any], list[Layer]]:
+        """A function for each block's origin, and all the layers that a gate depends on."""
+        origins = self.origins(gate)
+        if isinstance(origins, Layer):
+            return origins.chunk, [self.layer, origins]
+        return origins.__getitem__, [self.layer]
+
+
+def _load(source: Source, index: Index, layout: Layout) -> Tiles:
+    A, lower = Tiles(layout.rows, layout.columns, layout.dtype, placed=True), layout.scheme.triangle
+    for j in range(A.count):
+        for i in range(j, A.count) if lower else (0,):
+            top, bottom, left, right = A.span(i, j)
+            pieces, spans = source.pieces(index, i, j, lower)
+            A[i, j] = load(*pieces, spans=spans, shape=(bottom - top, right - left), dtype=A.dtype)
+    return A
+
+
+def _broadcast(index: Index, chunks: Chunks) -> Index:
+    """The block of an operand that goes into the result's block ``index``."""
+    own = index[len(index) - len(chunks) :]
+    return tuple(i if len(axis) > 1 else 0 for i, axis in zip(own, chunks, strict=True))

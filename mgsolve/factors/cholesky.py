@@ -1,0 +1,52 @@
+"""The Cholesky factor of Hermitian positive definite matrices."""
+
+from functools import partial
+from typing import Any
+
+import dask.array as da
+
+from mgsolve import checks, operands, plan
+from mgsolve.algorithms import cholesky, triangular
+from mgsolve.factors.base import Factor
+
+
+class Cholesky(Factor):
+    """a = L Lᴴ, for ``a`` of shape (..., n, n).
+
+    Only the lower triangle of ``a`` is read, or with ``upper`` only the upper one; ``L`` is lower
+    either way. ``errors`` is "raise" or "nan".
+    """
+
+    _scheme = plan.CHOLESKY
+    _cause = "is not positive definite, from its leading minor of order {} on"
+
+    def __init__(self, a: Any, upper: bool = False, *, errors: str = "raise") -> None:
+        a = operands.matrices(a, square=True)
+        if checks.flag("upper", upper):
+            a = operands.transposed(a, conjugate=True)
+        self._start(a, cholesky.factor, errors)
+
+    @property
+    def L(self) -> da.Array:
+        """The lower triangular factor, with zeros above the diagonal."""
+        return self._read_matrix("lower", cholesky.lower)
+
+    def solve(self, b: Any) -> da.Array:
+        """a⁻¹ b, for ``b`` of shape (n,) or (..., n, k)."""
+        return self._solve(cholesky.solve, b)
+
+    def solve_lower(self, b: Any, trans: str = "N") -> da.Array:
+        """L⁻¹ b, or L⁻ᵀ b for ``trans="T"``, or L⁻ᴴ b for ``"C"``."""
+        return self._solve(partial(triangular.solve, trans=checks.trans(trans)), b)
+
+    def logdet(self) -> da.Array:
+        """log det a"""
+        return self._read("logdet", cholesky.logdet, (), self._real_dtype)
+
+    def inv(self) -> da.Array:
+        """a⁻¹"""
+        return self._invert(cholesky.solve, conjugate=True)
+
+    def rcond(self) -> da.Array:
+        """An estimate of 1 / (‖a‖₁ ‖a⁻¹‖₁) in O(n²), never below the true value."""
+        return self._estimate(cholesky.solve, cholesky.solve, allow_singular=False)

@@ -1,0 +1,81 @@
+"""The LU factors of general matrices."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from mgsolve import checks, operands, plan
+from mgsolve.algorithms import lu
+from mgsolve.factors.base import Factor
+from mgsolve.factors.batched import solve_once
+from mgsolve.kernels.gate import Gate
+
+
+class SlogdetResult(NamedTuple):
+    sign: Any
+    logabsdet: Any
+
+
+class LU(Factor):
+    """P a = L U with partial pivoting, for ``a`` of shape (..., m, n).
+
+    A singular matrix has a positive ``info`` but is still factored: only ``solve`` and ``inv`` fail
+    for it. ``errors`` is "raise" or "nan".
+    """
+
+    _scheme = plan.LU
+    _cause = "is singular: pivot {} is exactly zero"
+
+    def __init__(self, a: Any, *, errors: str = "raise") -> None:
+        self._start(operands.matrices(a, square=False), lu.factor, errors)
+
+    @property
+    def lu(self) -> da.Array:
+        """U, with L below its diagonal, as ``scipy.linalg.lu_factor`` gives them."""
+        return self._read_matrix("packed", lu.packed, allow_singular=True)
+
+    @property
+    def piv(self) -> da.Array:
+        """Row i was swapped with row ``piv[i]``, counting from 0."""
+        core = ((min(self._layout.m, self._layout.n),),)
+        return self._read("pivots", lu.pivots, core, np.int32, allow_singular=True)
+
+    def solve(self, b: Any, trans: str = "N") -> da.Array:
+        """a⁻¹ b, or a⁻ᵀ b for ``trans="T"``, or a⁻ᴴ b for ``"C"``."""
+        self._require_square()
+        return self._solve(partial(lu.solve, trans=checks.trans(trans)), b)
+
+    def slogdet(self) -> SlogdetResult:
+        """The determinant's sign and the logarithm of its magnitude: (0, -inf) if singular."""
+        self._require_square()
+        return SlogdetResult(
+            self._read("sign", lu.sign, (), self._layout.dtype, allow_singular=True),
+            self._read("logabsdet", lu.logabsdet, (), self._real_dtype, allow_singular=True),
+        )
+
+    def inv(self) -> da.Array:
+        """a⁻¹"""
+        self._require_square()
+        return self._invert(partial(lu.solve, trans="T"), conjugate=False)
+
+    def rcond(self) -> da.Array:
+        """An estimate of 1 / (‖a‖₁ ‖a⁻¹‖₁) in O(n²), never below the true value; 0 if singular."""
+        self._require_square()
+        return self._estimate(lu.solve, partial(lu.solve, trans="C"), allow_singular=True)
+
+    def _det(self) -> da.Array:
+        self._require_square()
+        return self._read("det", lu.det, (), self._layout.dtype, allow_singular=True)
+
+    def _require_square(self) -> None:
+        checks.matrices("a", self._layout.shape, square=True)
+
+
+def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
+    """a⁻¹ b, for ``b`` of shape (..., n, k) and a factor that is not needed again."""
+    dtype, gpu = checks.working_dtype(a=a, b=b), operands.holds_cupy(a) or operands.holds_cupy(b)
+    layout = LU._plan(a, checks.factor_dtype(a, b), errors)
+    x = solve_once(a, b, layout, Gate(errors, LU._cause, False, dtype, gpu))
+    return LU._planned(a, lu.factor, errors, layout).solve(b) if x is None else x

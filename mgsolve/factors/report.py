@@ -1,0 +1,85 @@
+"""Info codes, reduced on the workers to counts and the first failed positions."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import dask.array as da
+import numpy as np
+
+from mgsolve.errors import LISTED_FAILURES, describe_code
+from mgsolve.flow.arrays import reduce_chunks
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """How the matrices of one factorization fared.
+
+    ``counts`` maps each code that occurs, 0 included, to its number of matrices. ``indices`` lists
+    the positions of the first 1,000 failed ones as tuples, and ``info`` their codes.
+    """
+
+    counts: dict[int, int]
+    indices: list[tuple[int, ...]]
+    info: list[int]
+    _cause: str = field(compare=False)
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def failed(self) -> int:
+        return self.total - self.counts.get(0, 0)
+
+    def __repr__(self) -> str:
+        lines = [f"{self.failed:,} of {self.total:,} matrices failed"]
+        kinds = [(code, count) for code, count in self.counts.items() if code]
+        for code, count in kinds[:_SHOWN]:
+            lines.append(f"  {count:,} with info {code}: {describe_code(code, self._cause)}")
+        if rest := kinds[_SHOWN:]:
+            lines.append(f"  {sum(count for _, count in rest):,} with other codes")
+        if any(self.indices):
+            lines.append("  first at " + ", ".join(map(str, self.indices[:_SHOWN])))
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """Of a box of the batch. Positions count from its corner, so chunk sizes need not be known."""
+
+    shape: tuple[int, ...]
+    counts: Counter[int]
+    failures: list[tuple[tuple[int, ...], int]]
+
+
+def gather_report(info: da.Array, cause: str) -> Report:
+    summary = reduce_chunks(info, _summarize, _join).compute()
+    indices, codes = [x for x, _ in summary.failures], [x for _, x in summary.failures]
+    return Report(dict(sorted(summary.counts.items())), indices, codes, cause)
+
+
+def _summarize(info: np.ndarray) -> _Summary:
+    codes, counts = np.unique(info, return_counts=True)
+    places = map(tuple, np.argwhere(info)[:LISTED_FAILURES].tolist())
+    tally = Counter(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
+    return _Summary(info.shape, tally, [(place, int(info[place])) for place in places])
+
+
+def _join(axis: int, parts: Sequence[_Summary]) -> _Summary:
+    failures, length = [], 0
+    for part in parts:
+        failures += [(_with(x, axis, x[axis] + length), code) for x, code in part.failures]
+        length += part.shape[axis]
+    counts = sum((part.counts for part in parts), Counter[int]())
+    first = heapq.nsmallest(LISTED_FAILURES, failures)
+    return _Summary(_with(parts[0].shape, axis, length), counts, first)
+
+
+def _with(items: tuple[int, ...], axis: int, value: int) -> tuple[int, ...]:
+    return (*items[:axis], value, *items[axis + 1 :])

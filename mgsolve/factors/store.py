@@ -1,0 +1,64 @@
+"""A factor's data in a Dask graph, and the running of algorithms on it."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+
+from mgsolve.algorithms.factored import Factored, Solver, codes
+from mgsolve.flow.arrays import Chunks, Layer, known_origins, measured_origins
+from mgsolve.flow.record import Tiles
+from mgsolve.kernels.gate import Gate
+from mgsolve.plan import Layout
+
+Factorize = Callable[[Tiles], Factored]
+
+Reader = Callable[[Factored], Any]
+"""Gives a number or a vector for each matrix, or Tiles."""
+
+
+@dataclass(frozen=True)
+class Store(ABC):
+    layout: Layout
+    layer: Layer
+
+    @abstractmethod
+    def keys(self) -> list[Any]:
+        """The tasks that hold the factor and its info, which must persist together."""
+
+    @abstractmethod
+    def read(self, label: str, reader: Reader, core: Chunks, gate: Gate) -> da.Array:
+        """What ``reader`` gives, which has the chunks ``core`` after the batch's."""
+
+    @abstractmethod
+    def solve(self, solver: Solver, b: da.Array, gate: Gate) -> da.Array:
+        """The solutions for ``b``, of shape (..., n, k)."""
+
+    def codes(self, gpu: bool) -> da.Array:
+        return self.read("info", codes, (), Gate("ignore", "", True, np.dtype(np.int32), gpu))
+
+    def holding(self, tasks: Mapping[Any, Any]) -> Self:
+        """The same factor, with its keys defined by ``tasks``."""
+        return replace(self, layer=Layer.on(self.layer.name, tasks))
+
+    def origins(self, gate: Gate) -> Layer | dict[tuple[int, ...], Any]:
+        """Where each block of the batch starts, so that an error can say which matrix failed."""
+        if not unknown_axes(self.layout.batch):
+            return known_origins(self.layout.batch)
+        if gate.errors == "raise":
+            return measured_origins(self.codes(gpu=False))
+        return known_origins(tuple((0,) * len(axis) for axis in self.layout.batch))
+
+    def paired_axes(self, b: da.Array) -> tuple[int, ...]:
+        """The batch axes, counted from the end, along which both sides have unknown chunks."""
+        return tuple(sorted(unknown_axes(self.layout.batch) & unknown_axes(b.chunks[:-2])))
+
+
+def unknown_axes(chunks: Chunks) -> set[int]:
+    return {i - len(chunks) for i, axis in enumerate(chunks) if math.isnan(sum(axis))}

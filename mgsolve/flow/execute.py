@@ -1,0 +1,36 @@
+"""What a worker does around every kernel."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mgsolve import checks
+from mgsolve.backends import select
+from mgsolve.backends.protocol import Backend, on_gpu
+
+
+def execute(
+    device: str, function: Callable[..., Any], options: dict[str, Any], *values: Any
+) -> Any:
+    """Bring the arrays to this worker's back end, call ``function``, and wait for its work.
+
+    Dask may send or spill the result, or free the inputs, as soon as this returns.
+    """
+    backend = select(device)
+
+    @functools.wraps(function)
+    def work() -> Any:
+        return function(*(_adopt(backend, value) for value in values), **options)
+
+    return backend.run(work, wait=True)
+
+
+def _adopt(backend: Backend, value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_adopt(backend, item) for item in value)
+    checks.dense("A chunk", value)
+    if isinstance(value, np.ndarray | np.generic) or on_gpu(value):
+        return backend.adopt(value if on_gpu(value) else np.asarray(value))
+    return value

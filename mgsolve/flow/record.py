@@ -1,0 +1,138 @@
+"""Kernels and tiles: the words in which algorithms are written.
+
+A kernel applied to arrays runs at once. Applied to a reference it runs nothing, and gives a
+reference to its result. So one loop over tiles is both the blocked algorithm, when its tiles are
+references, and the body of a batched task, when its only tile is a chunk.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Value = Any
+"""An array, or a reference to one."""
+
+Home = tuple[int, int]
+"""The tile by which a task is placed."""
+
+FULL_HEIGHT = -1
+"""The row in the home of a block column."""
+
+_serial = itertools.count()
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A call that will be a task, or, with a ``key``, a task that is already in the graph."""
+
+    function: Callable[..., Any] | None = None
+    arguments: tuple[Any, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+    small: bool = False
+    home: Home | None = None
+    key: Any = None
+    serial: int = field(default_factory=_serial.__next__)
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """A node's result, or the item or slice ``part`` of it."""
+
+    node: Node
+    part: Any = None
+
+    @classmethod
+    def to(cls, key: Any, part: Any = None) -> Ref:
+        return cls(Node(key=key), part)
+
+
+def kernel(
+    outputs: int = 1, small: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a pure function on arrays usable on references, which must be passed by position.
+
+    Of several ``outputs`` only the first may be large. A ``small`` kernel has a small result, and
+    runs as soon as it can, so that its inputs can be freed.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def run_or_record(*arguments: Any, **options: Any) -> Any:
+            if not any(isinstance(x, Ref) for x in arguments):
+                return function(*arguments, **options)
+            node = Node(run_or_record, _detach_small_parts(arguments), options, small)
+            return Ref(node) if outputs == 1 else tuple(Ref(node, i) for i in range(outputs))
+
+        return run_or_record
+
+    return decorate
+
+
+def _detach_small_parts(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Pick out a later output in a task of its own, unless the call needs the first one anyway.
+
+    Otherwise a task that reads an info code would pin, and pull over, the tile that came with it.
+    """
+    whole = {x.node for x in arguments if isinstance(x, Ref) and x.part == 0}
+    return tuple(
+        Ref(Node(operator.getitem, (Ref(x.node), x.part), small=True))
+        if isinstance(x, Ref) and isinstance(x.part, int) and x.node not in whole
+        else x
+        for x in arguments
+    )
+
+
+class Tiles:
+    """A matrix, or a stack, cut at the edges ``rows`` and ``columns``.
+
+    Reading a tile gives its latest value. In ``placed`` tiles, the task assigned to a tile runs at
+    that tile's home.
+    """
+
+    def __init__(
+        self, rows: tuple[int, ...], columns: tuple[int, ...], dtype: Any, placed: bool = False
+    ) -> None:
+        self.rows = rows
+        self.columns = columns
+        self.dtype = np.dtype(dtype)
+        self.placed = placed
+        self.values: dict[tuple[int, int], Value] = {}
+
+    @classmethod
+    def whole(cls, chunk: Any) -> Tiles:
+        """One tile that holds whole matrices."""
+        tiles = cls((0, chunk.shape[-2]), (0, chunk.shape[-1]), chunk.dtype)
+        tiles[0, 0] = chunk
+        return tiles
+
+    def blank(self) -> Tiles:
+        """The same grid, for a result."""
+        return Tiles(self.rows, self.columns, self.dtype)
+
+    @property
+    def count(self) -> int:
+        """The number of tiles across."""
+        return len(self.columns) - 1
+
+    @property
+    def row_spans(self) -> list[tuple[int, int]]:
+        return list(itertools.pairwise(self.rows))
+
+    def span(self, i: int, j: int) -> tuple[int, int, int, int]:
+        """Where the tile starts and stops: rows, then columns."""
+        return self.rows[i], self.rows[i + 1], self.columns[j], self.columns[j + 1]
+
+    def __getitem__(self, position: tuple[int, int]) -> Value:
+        return self.values[position]
+
+    def __setitem__(self, position: tuple[int, int], value: Value) -> None:
+        if self.placed:
+            value.node.home = position if len(self.rows) > 2 else (FULL_HEIGHT, position[1])
+        self.values[position] = value

@@ -1,0 +1,89 @@
+"""Find the pieces of a user's chunks that make up a tile."""
+
+import bisect
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from dask.array.chunk import getitem
+
+from mgsolve.flow.record import Node, Ref
+
+# A chunk that feeds more tiles than this is cut up where it lies, not sent whole to each of them.
+_MOST_READERS = 4
+
+
+def edges(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(itertools.accumulate(sizes, initial=0))
+
+
+def sizes(edges: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(stop - start for start, stop in itertools.pairwise(edges))
+
+
+def even_edges(length: int, step: int) -> tuple[int, ...]:
+    return (*range(0, max(length, 1), step), length)
+
+
+class Source:
+    """A Dask array whose last two axes are read in the tiles ``rows`` × ``columns``."""
+
+    def __init__(self, array: Any, rows: tuple[int, ...], columns: tuple[int, ...]) -> None:
+        self._name = array.name
+        self._rows = _overlaps(edges(array.chunks[-2]), rows)
+        self._columns = _overlaps(edges(array.chunks[-1]), columns)
+
+    def pieces(
+        self, block: tuple[int, ...], i: int, j: int, lower: bool = False
+    ) -> tuple[list[Ref], tuple[tuple[int, int, int, int], ...]]:
+        """The pieces of tile (i, j) of one block of the batch, and their spans within the tile.
+
+        With ``lower``, those wholly above the diagonal of a diagonal tile are left out.
+        """
+        refs, spans = [], []
+        for row, column in itertools.product(self._rows[i], self._columns[j]):
+            (p, down, top, p_readers), (q, across, left, q_readers) = row, column
+            bottom, right = top + down.stop - down.start, left + across.stop - across.start
+            if lower and i == j and bottom <= left:
+                continue
+            key, readers = (self._name, *block, p, q), p_readers * q_readers
+            if readers > _MOST_READERS:
+                refs.append(Ref(Node(getitem, (Ref.to(key), _index(block, down, across)))))
+            else:
+                refs.append(Ref.to(key, _index(block, down, across) if readers > 1 else None))
+            spans.append((top, bottom, left, right))
+        return refs, tuple(spans)
+
+    @property
+    def cut_count(self) -> int:
+        """How many tasks cut pieces out of one block's chunks, if every tile is read."""
+        down, across = (
+            [readers for tile in axis for *_, readers in tile]
+            for axis in (self._rows, self._columns)
+        )
+        return sum(
+            down.count(p) * across.count(q)
+            for p in set(down)
+            for q in set(across)
+            if p * q > _MOST_READERS
+        )
+
+
+def _index(block: tuple[int, ...], down: slice, across: slice) -> tuple[slice, ...]:
+    return (*(slice(None) for _ in block), down, across)
+
+
+def _overlaps(chunks: tuple[int, ...], tiles: tuple[int, ...]) -> list[list[tuple[Any, ...]]]:
+    """For each tile along an axis: (chunk, slice of it, offset in the tile, tiles it feeds)."""
+
+    def within(start: int, stop: int) -> Iterator[tuple[Any, ...]]:
+        if start == stop:  # An empty tile still takes its batch shape from a chunk.
+            yield 0, slice(0, 0), 0, 1
+        for c in range(bisect.bisect_right(chunks, start) - 1, bisect.bisect_left(chunks, stop)):
+            low, high = chunks[c], chunks[c + 1]
+            if low < high:
+                readers = bisect.bisect_left(tiles, high) - bisect.bisect_right(tiles, low) + 1
+                piece = slice(max(start, low) - low, min(stop, high) - low)
+                yield c, piece, max(low - start, 0), readers
+
+    return [list(within(start, stop)) for start, stop in itertools.pairwise(tiles)]

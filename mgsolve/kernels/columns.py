@@ -1,0 +1,88 @@
+"""The steps of LU, on full-height block columns.
+
+A factored column, or panel, is given with ``start``, the row at which it meets the diagonal. It
+holds U down to its diagonal block and L from there on. Its L is in the row order of its own step:
+later swaps are not applied to it, so a solve takes the swaps and the eliminations in turn.
+"""
+
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.flow.record import kernel
+from mgsolve.kernels.status import no_failures, shifted
+
+
+@kernel(outputs=4)
+def getrf(column: Array, start: int) -> tuple[Array, Array, Array, Array]:
+    """The panel, its pivots and the row order they give, and info. All count from the top row."""
+    backend, info = backend_of(column), no_failures(column)
+    panel = backend.copy(column)
+    pivots = backend.getrf(panel[..., start:, :], info)
+    order = backend.permutation(pivots, panel.shape[-2] - start)
+    if start:
+        xp = backend.xp
+        above = xp.broadcast_to(xp.arange(start, dtype=order.dtype), (*info.shape, start))
+        pivots, order = pivots + start, xp.concatenate([above, order + start], axis=-1)
+    return panel, pivots, order, shifted(info, start)
+
+
+@kernel()
+def eliminate(b: Array, panel: Array, order: Array, start: int) -> Array:
+    """Lk⁻¹ Pk b"""
+    backend, (_, own, below) = backend_of(b), _rows(panel, start)
+    x = backend.permute(b, order)
+    lower = panel[..., : own.stop - start]
+    backend.trsm(lower[..., own, :], x[..., own, :], unit=True)
+    _subtract(x[..., below, :], lower[..., below, :], x[..., own, :])
+    return x
+
+
+@kernel()
+def substitute(b: Array, panel: Array, start: int) -> Array:
+    """Uk⁻¹ b"""
+    backend, (above, own, _) = backend_of(b), _rows(panel, start)
+    x = backend.copy(b)
+    backend.trsm(panel[..., own, :], x[..., own, :], lower=False)
+    _subtract(x[..., above, :], panel[..., above, :], x[..., own, :])
+    return x
+
+
+@kernel()
+def substitute_transposed(b: Array, panel: Array, start: int, trans: str) -> Array:
+    """op(Uk)⁻¹ b"""
+    backend, (above, own, _) = backend_of(b), _rows(panel, start)
+    x = backend.copy(b)
+    _subtract(x[..., own, :], panel[..., above, :], x[..., above, :], trans)
+    backend.trsm(panel[..., own, :], x[..., own, :], lower=False, trans=trans)
+    return x
+
+
+@kernel()
+def eliminate_transposed(b: Array, panel: Array, order: Array, start: int, trans: str) -> Array:
+    """Pkᵀ op(Lk)⁻¹ b"""
+    backend, (_, own, below) = backend_of(b), _rows(panel, start)
+    x = backend.copy(b)
+    _subtract(x[..., own, :], panel[..., below, :], x[..., below, :], trans)
+    backend.trsm(panel[..., own, :], x[..., own, :], unit=True, trans=trans)
+    return backend.permute(x, order, inverse=True)
+
+
+@kernel()
+def reorder(panel: Array, order: Array) -> Array:
+    return backend_of(panel).permute(panel, order)
+
+
+@kernel(small=True)
+def compose(first: Array, then: Array) -> Array:
+    """The row order after both."""
+    return backend_of(first).xp.take_along_axis(first, then, axis=-1)
+
+
+def _rows(panel: Array, start: int) -> tuple[slice, slice, slice]:
+    """The rows above, of and below the diagonal block."""
+    stop = min(start + panel.shape[-1], panel.shape[-2])
+    return slice(0, start), slice(start, stop), slice(stop, None)
+
+
+def _subtract(c: Array, a: Array, b: Array, trans: str = "N") -> None:
+    if a.size:
+        backend_of(c).gemm(c, a, b, c, transa=trans)

@@ -1,0 +1,69 @@
+"""The one way out: every public result passes here, with its matrices' info codes.
+
+Because each chunk of a result depends on the codes, no slice of it can cull a failure away.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mgsolve import errors
+from mgsolve.backends import backend_of, move
+from mgsolve.backends.protocol import Array
+from mgsolve.flow.record import kernel
+from mgsolve.kernels.broadcast import unfold
+
+
+@dataclass(frozen=True)
+class Gate:
+    errors: str
+    """"raise" or "nan", as users give it, or "ignore" for the codes themselves."""
+    cause: str
+    """What a positive code means."""
+    allow_singular: bool
+    """Is this result sound in spite of a positive code?"""
+    dtype: np.dtype
+    gpu: bool
+    """Is the result a CuPy array?"""
+
+
+@kernel()
+def deliver(value: Array, info: Array, origin: tuple[int, ...], *, gate: Gate) -> Array:
+    """``value`` as the user gets it. ``origin`` is this chunk's position in the whole batch."""
+    return move(_screen(value, info, origin, gate), gate.gpu)
+
+
+@kernel()
+def deliver_solution(
+    x: Array, info: Array, origin: tuple[int, ...], batch: tuple[int, ...], k: int, *, gate: Gate
+) -> Array:
+    """The same for the folded solution of right-hand sides of shape ``(*batch, rows, k)``."""
+    return move(unfold(_screen(x, info, origin, gate), (*batch, x.shape[-2], k)), gate.gpu)
+
+
+def blank(value: Array, failed: Array) -> None:
+    """Overwrite the failed matrices' part of ``value`` with NaN. Pivots become no swaps."""
+    xp = backend_of(value).xp
+    filler: Any = complex(np.nan, np.nan) if value.dtype.kind == "c" else np.nan
+    if value.dtype.kind == "i":
+        filler = xp.arange(value.shape[-1], dtype=value.dtype)
+    xp.copyto(value, filler, where=failed[(..., *[None] * (value.ndim - failed.ndim))])
+
+
+def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> Array:
+    xp = backend_of(value).xp
+    value = xp.asarray(value, gate.dtype)
+    if gate.errors == "ignore":
+        return value
+    failed = xp.asarray(info < 0 if gate.allow_singular else info != 0)
+    if not failed.any():
+        return value
+    if gate.errors == "nan":
+        value = value.copy()
+        blank(value, failed)
+        return value
+    failed, codes = move(failed, gpu=False), move(info, gpu=False)
+    places = np.argwhere(failed)[: errors.LISTED_FAILURES] + np.array(origin, int)
+    first = codes[failed][: errors.LISTED_FAILURES]
+    raise errors.failure(list(map(tuple, places.tolist())), first, int(failed.sum()), gate.cause)

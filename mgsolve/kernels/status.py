@@ -1,0 +1,49 @@
+"""What is known of each matrix besides its factor: its 1-norm and its info code."""
+
+import numpy as np
+
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array, Part
+from mgsolve.errors import NOT_FINITE
+from mgsolve.flow.record import kernel
+
+
+def no_failures(a: Array) -> Array:
+    return backend_of(a).xp.zeros(a.shape[:-2], np.int32)
+
+
+def shifted(info: Array, start: int) -> Array:
+    """A tile's codes as indices into the whole matrix."""
+    return backend_of(info).xp.where(info > 0, info + start, info) if start else info
+
+
+@kernel(small=True)
+def column_sums(tile: Array, part: Part = "full", mirror: Part | None = None) -> Array:
+    """The column sums of ``part``, followed by the row sums of ``mirror``."""
+    backend = backend_of(tile)
+    sums = backend.column_sums(tile, part)
+    if mirror is None:
+        return sums
+    return backend.xp.concatenate([sums, backend.column_sums(tile, mirror, transpose=True)], -1)
+
+
+@kernel(small=True)
+def one_norm(*sums: Array, spans: tuple[tuple[int, int, int, int], ...]) -> Array:
+    """The norm from the tiles' ``column_sums``. It is NaN just if NaN or inf was read."""
+    xp, n = backend_of(sums[0]).xp, max(right for *_, right in spans)
+    totals = xp.zeros((*sums[0].shape[:-1], max(n, 1)))
+    for terms, (top, bottom, left, right) in zip(sums, spans, strict=True):
+        totals[..., left:right] += terms[..., : right - left]
+        if terms.shape[-1] > right - left:
+            totals[..., top:bottom] += terms[..., right - left :]
+    return totals.max(-1)
+
+
+@kernel(small=True)
+def first_failure(norm: Array, *codes: Array) -> Array:
+    """The matrix's info from those of its steps, in order."""
+    xp = backend_of(norm).xp
+    info = xp.where(xp.isnan(norm), np.int32(NOT_FINITE), codes[0])
+    for code in codes[1:]:
+        info = xp.where(info == 0, code, info)
+    return info

@@ -1,0 +1,58 @@
+"""Make tiles: from the user's chunks, and from nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.flow.record import kernel
+
+Span = tuple[int, int, int, int]
+
+
+def checked(chunk: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    """``chunk``, if it is what its Dask array declares. Nothing in Dask makes sure of that."""
+    if chunk.shape[-len(shape) :] != shape or not np.can_cast(chunk.dtype, dtype, "same_kind"):
+        raise ValueError(
+            f"A chunk has shape {chunk.shape} and dtype {chunk.dtype}, but its Dask array promised "
+            f"axes that end in {shape} and values that fit {np.dtype(dtype)}; correct the chunks= "
+            "or dtype= with which that array was made."
+        )
+    return chunk
+
+
+@kernel()
+def load(*pieces: Array, spans: tuple[Span, ...], shape: tuple[int, int], dtype: Any) -> Array:
+    """Put ``pieces`` together as one tile. Whatever they leave out is never read."""
+    backend, batch = backend_of(pieces[0]), pieces[0].shape[:-2]
+    tile = backend.empty((*batch, *shape), dtype)
+    for piece, (top, bottom, left, right) in zip(pieces, spans, strict=True):
+        checked(piece, (*batch, bottom - top, right - left), dtype)
+        backend.copy(piece, out=tile[..., top:bottom, left:right])
+    return tile
+
+
+@kernel()
+def constant(info: Array, value: float, shape: tuple[int, ...], dtype: Any) -> Array:
+    """An array of ``shape`` for each matrix."""
+    return backend_of(info).xp.full((*info.shape, *shape), value, dtype)
+
+
+@kernel()
+def identity(info: Array, span: Span, dtype: Any) -> Array:
+    """One tile of the identity for each matrix."""
+    xp, (top, bottom, left, right) = backend_of(info).xp, span
+    tile = xp.eye(right - left, bottom - top, left - top, dtype).T
+    return xp.broadcast_to(tile, (*info.shape, *tile.shape))
+
+
+@kernel(small=True)
+def diagonal(tile: Array, start: int) -> Array:
+    """The diagonal that begins in row ``start``."""
+    return tile[..., start:, :].diagonal(0, -2, -1).copy()
+
+
+@kernel(small=True)
+def concatenate(*vectors: Array) -> Array:
+    return backend_of(vectors[0]).xp.concatenate(vectors, axis=-1)

@@ -1,0 +1,65 @@
+"""Eager routines for one device, without Dask: for your own tasks, and for work on one GPU.
+
+They take NumPy or CuPy arrays of shape ``(..., m, n)``, compute where these live, and leave them
+unchanged. Instead of raising on a numerical failure they return ``info`` last, an int32 array of
+the batch's shape, and the failed matrices' results are NaN. On a GPU the results are ordered on
+CuPy's current stream.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mgsolve import checks
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array, on_gpu
+from mgsolve.kernels import drivers
+
+__all__ = ["cholesky", "lu", "solve"]
+
+
+def cholesky(a: Any) -> tuple[Array, Array]:
+    """``L, info`` with a = L Lᴴ. Only the lower triangle of ``a`` is read."""
+    return _run(drivers.cholesky, a=_matrices(a, square=True))
+
+
+def lu(a: Any) -> tuple[Array, Array, Array]:
+    """``lu, piv, info``, as from ``scipy.linalg.lu_factor``. A singular matrix keeps its LU."""
+    return _run(drivers.lu, a=_matrices(a, square=False))
+
+
+def solve(a: Any, b: Any) -> tuple[Array, Array]:
+    """``x, info`` with a x = b, broadcast as in NumPy. ``info`` has a's batch shape."""
+    a, b = _matrices(a, square=True), _array("b", b)
+    checks.right_hand_side(a.shape, b.shape)
+    x, info = _run(drivers.solve, a=a, b=b[:, None] if b.ndim == 1 else b)
+    return x[..., 0] if b.ndim == 1 else x, info
+
+
+def _array(name: str, value: Any) -> Array:
+    checks.dense(name, value)
+    if hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None:
+        raise TypeError(
+            f"{name} is lazy, and mg.local takes arrays in memory; compute it first, or use the "
+            "function of the same name in mgsolve itself."
+        )
+    return value if on_gpu(value) else np.asarray(value)
+
+
+def _matrices(value: Any, square: bool) -> Array:
+    a = _array("a", value)
+    checks.matrices("a", a.shape, square)
+    return a
+
+
+def _run(driver: Callable[..., Any], **operands: Array) -> Any:
+    dtype, arrays = checks.working_dtype(**operands), list(operands.values())
+    backend = backend_of(next(filter(on_gpu, arrays), arrays[0]))
+
+    @functools.wraps(driver)
+    def work() -> Any:
+        return driver(*map(backend.adopt, arrays), dtype=dtype)
+
+    return backend.run(work, wait=False)

@@ -1,0 +1,101 @@
+"""Turn what users pass into Dask arrays that the planner can work with."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import is_dask_collection
+
+from mgsolve import checks
+from mgsolve.backends.protocol import on_gpu
+from mgsolve.flow.arrays import Chunks, require_task_graphs
+
+# An array in memory keeps its matrices whole up to this many entries each.
+_WHOLE = 8192**2
+_SIDE = 4096
+
+
+def matrices(a: Any, square: bool) -> da.Array:
+    array = _lazy("a", a)
+    _require_known("a", array)
+    checks.matrices("a", array.shape, square)
+    return array
+
+
+def right_hand_side(b: Any, a_shape: tuple[Any, ...]) -> da.Array:
+    array = _lazy("b", b)
+    _require_known("b", array)
+    checks.right_hand_side(a_shape, array.shape)
+    return array
+
+
+def as_columns(b: da.Array, solve: Callable[[da.Array], da.Array]) -> da.Array:
+    """``solve(b)``, for a ``solve`` that does not take a vector."""
+    return solve(b[:, None])[..., 0] if b.ndim == 1 else solve(b)
+
+
+def holds_cupy(array: da.Array) -> bool:
+    return on_gpu(array._meta)
+
+
+def transposed(a: da.Array, conjugate: bool = False) -> da.Array:
+    flipped = da.swapaxes(a, -1, -2)
+    return flipped.conj() if conjugate and a.dtype.kind == "c" else flipped
+
+
+def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
+    """``array`` in ``chunks``, which leave its axes of unknown size as they are."""
+    changes = {
+        axis: new
+        for axis, (old, new) in enumerate(zip(array.chunks, chunks, strict=True))
+        if not math.isnan(sum(old)) and old != new
+    }
+    if not changes:
+        return array
+    if array.size == 0:
+        return da.zeros(array.shape, chunks=chunks, dtype=array.dtype, meta=array._meta)
+    # Dask's other method, peer to peer, does not take CuPy chunks.
+    return array.rechunk(changes, method="tasks")
+
+
+def _lazy(name: str, value: Any) -> da.Array:
+    require_task_graphs()
+    checks.dense(name, value)
+    if not isinstance(value, da.Array):
+        value = da.asarray(value) if _is_lazy(value) else _from_memory(name, value)
+    meta = value._meta
+    checks.dense(name, meta)
+    if not (isinstance(meta, np.ndarray) or on_gpu(meta)):
+        raise TypeError(
+            f"{name} has chunks of type {type(meta).__name__}; convert them to NumPy or CuPy "
+            "arrays with .map_blocks()."
+        )
+    checks.working_dtype(**{name: value})
+    return value
+
+
+def _is_lazy(value: Any) -> bool:
+    """A Dask collection, a list of Dask arrays, or an array in a chunked store such as Zarr."""
+    if isinstance(value, list | tuple):
+        return any(isinstance(item, da.Array) for item in value)
+    return is_dask_collection(value) or bool(getattr(value, "chunks", None))
+
+
+def _from_memory(name: str, value: Any) -> da.Array:
+    array = value if on_gpu(value) else np.asarray(value)
+    checks.working_dtype(**{name: array})
+    core = array.shape[-2:]
+    sides = (-1 if math.prod(core) <= _WHOLE else _SIDE,) * len(core)
+    chunks = ("auto",) * (array.ndim - len(core)) + sides if array.size else -1
+    # Naming a CuPy array by its contents would copy it to the host.
+    return da.from_array(array, chunks, name=False if on_gpu(array) else None, asarray=False)
+
+
+def _require_known(name: str, array: da.Array) -> None:
+    if any(map(math.isnan, array.shape[-2:])):
+        raise ValueError(
+            f"{name} has shape {array.shape}: its chunk sizes are unknown along a matrix axis; "
+            f"call {name}.compute_chunk_sizes() first."
+        )

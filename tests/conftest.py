@@ -1,0 +1,71 @@
+import importlib
+
+import dask
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mgsolve as mg
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that cannot run")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := item.config.gpu_problem):
+        stop = pytest.fail if item.config.getoption("--require-gpu") else pytest.skip
+        stop(f"no usable GPU: {problem}")
+
+
+def pytest_configure(config):
+    config.gpu_problem = mg.devices()[0].problem
+
+
+@pytest.fixture(autouse=True)
+def _host_and_one_thread():
+    """Unless a test asks otherwise. The settings are undone after it."""
+    with dask.config.set({"scheduler": "synchronous", "mgsolve.device": "cpu"}):
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    with dask.config.set({"mgsolve.device": request.param}):
+        yield request.param
+
+
+@pytest.fixture
+def xp(device):
+    return importlib.import_module("cupy" if device == "gpu" else "numpy")
+
+
+@pytest.fixture
+def cupy():
+    """For tests with the gpu marker."""
+    import cupy
+
+    with dask.config.set({"mgsolve.device": "auto"}):
+        yield cupy
+
+
+@pytest.fixture(params=["batched", "blocked"])
+def strategy(request, device):
+    """Both strategies on both back ends. Blocked means tiles of 2, unless a test sets others."""
+    with dask.config.set({"mgsolve.tile-size": 2 if request.param == "blocked" else "auto"}):
+        yield request.param
+
+
+@pytest.fixture(params=["float32", "float64", "complex64", "complex128"])
+def dtype(request):
+    return np.dtype(request.param)

@@ -1,0 +1,96 @@
+"""The client programs of ``test_cluster``."""
+
+import ctypes
+import sys
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, wait
+
+import mgsolve as mg
+from tests.matrices import THRESHOLD, gaussian, host, positive, solve_ratio, tiles
+from tests.processes import background
+from tests.test_known_cases import LAYOUTS
+
+A, B = positive((600, 600)), gaussian((600, 2))
+
+
+def solve_both_ways(a):
+    with tiles(100):
+        kept = dask.persist(mg.LU(a), mg.Cholesky(a))
+    wait(kept)
+    for f in kept:
+        assert solve_ratio(A, host(f.solve(B)), B) < THRESHOLD
+    return kept
+
+
+def on_gpu(a):
+    return da.from_array(a, 150).to_backend("cupy")
+
+
+def no_context_in_the_client():
+    with mg.cluster(n_workers=1) as client:
+        assert type(client.cluster).__name__ == "LocalCUDACluster"
+        assert set(client.nthreads().values()) == {2}
+        (entry,) = mg.devices()
+        assert (entry.problem, entry.gpu.uuid[:4]) == (None, "GPU-")
+        assert mg.explain(mg.LU, A).device == "gpu"
+        lu, _ = solve_both_ways(A)
+        assert client.run(lambda dask_worker: len(dask_worker.data.device))[entry.worker] > 20
+        assert isinstance(
+            dask.compute(lu)[0].__dask_graph__()[lu.__dask_keys__()[0]][0], np.ndarray
+        )
+        with pytest.raises(mg.LinAlgError):
+            mg.cholesky(-A).compute()
+        too_large = da.broadcast_to(np.eye(4), (1 << 36, 4, 4), chunks=-1)
+        with dask.config.set({"mgsolve.worker-memory": "1PB"}), pytest.raises(mg.DeviceError):
+            mg.det(too_large).sum().compute()
+    flags, active = ctypes.c_uint(), ctypes.c_int()
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active)) == 0
+    assert not active.value
+
+
+def two_workers():
+    import cupy
+
+    with mg.cluster(n_workers=1) as client:
+        address = client.scheduler.address
+        where = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"
+        with background("-m", "dask", "cuda", "worker", address, *where):
+            client.wait_for_workers(2, timeout=120)
+            first, second = sorted(client.nthreads())
+            kept = solve_both_ways(on_gpu(A))
+            assert set().union(*client.who_has(client.futures_of(kept)).values()) == {first, second}
+            received = client.run(
+                lambda dask_worker: dask_worker.state.transfer_incoming_count_total
+            )
+            assert min(received.values()) > 0
+            stack = np.stack([positive((5, 5))] * 3)
+            for make in LAYOUTS.values():
+                a = client.submit(lambda make: make(cupy, cupy.asarray(stack)), make, workers=first)
+                lower, _ = client.submit(mg.local.cholesky, a, workers=second).result()
+                np.testing.assert_allclose(lower.get(), np.linalg.cholesky(stack))
+    assert "numba" not in sys.modules
+
+
+def spill():
+    with mg.cluster(n_workers=1, device_memory_limit="1MB") as client:
+        kept = solve_both_ways(on_gpu(A))
+        spilled = client.run(lambda dask_worker: set(dask_worker.data.device_buffer.slow))
+        assert all(set(f.__dask_keys__()) & set().union(*spilled.values()) for f in kept)
+
+
+def no_setup():
+    from dask_cuda import LocalCUDACluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "n_workers": 1}
+    with LocalCUDACluster(device_memory_limit="1MB", **options) as cluster, Client(cluster):
+        solve_both_ways(A)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
+    print(sys.argv[1], "passed")

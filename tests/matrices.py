@@ -1,0 +1,128 @@
+"""LAPACK's test matrices and acceptance ratios."""
+
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+import scipy.io
+
+THRESHOLD = 30
+SIZES = 0, 1, 2, 3, 5, 10, 50
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def host(x):
+    """A Dask, CuPy or NumPy array in NumPy."""
+    if dask.is_dask_collection(x):
+        x = x.compute()
+    return x.get() if hasattr(x, "get") else np.asarray(x)
+
+
+def tiles(size):
+    return dask.config.set({"mgsolve.tile-size": size})
+
+
+def public_matrix(name):
+    if not DATA.is_dir():
+        pytest.skip("the public test matrices are not in ../shared/data")
+    return scipy.io.mmread(DATA / f"{name}.mtx", spmatrix=False).toarray()
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+def op(a, trans):
+    return {"N": a, "T": a.swapaxes(-1, -2), "C": adjoint(a)}[trans]
+
+
+def gaussian(shape, dtype="float64", seed=0):
+    rng = np.random.default_rng(seed)
+    a = rng.standard_normal(shape)
+    if np.dtype(dtype).kind == "c":
+        a = a + 1j * rng.standard_normal(shape)
+    return a.astype(dtype)
+
+
+def positive(shape, dtype="float64", seed=0):
+    a = gaussian(shape, dtype, seed)
+    return (a @ adjoint(a) + shape[-1] * np.eye(shape[-1])).astype(dtype)
+
+
+def tridiagonal(n):
+    return 2 * np.eye(n) - np.eye(n, k=1) - np.eye(n, k=-1)
+
+
+def lapack_types(n, dtype, definite):
+    """One stack of every nonsingular type."""
+    eps, wide = float(np.finfo(dtype).eps), np.result_type(dtype, np.float64)
+    small = 0.25 * float(np.finfo(dtype).tiny) / eps
+    u = np.linalg.qr(gaussian((n, n), wide, 1)).Q
+    v = u if definite else np.linalg.qr(gaussian((n, n), wide, 2)).Q
+
+    def with_spectrum(values):
+        a = (u * values) @ adjoint(v)
+        return (a + adjoint(a)) / 2 if definite else a
+
+    # Rounding to the dtype must leave the matrix definite.
+    worst = 0.1 / eps / (max(n, 1) ** 0.5 if definite else 1)
+    mild = with_spectrum(np.geomspace(1, 1 / 2, n))
+    types = [np.eye(n), np.diag(np.geomspace(1, 1 / 2, n)), mild, mild * small, mild / small]
+    types += [with_spectrum(np.geomspace(1, 1 / cond, n)) for cond in ((0.1 / eps) ** 0.5, worst)]
+    types += [with_spectrum(np.linspace(1, eps**0.5, n))]
+    types += [with_spectrum(np.where(np.arange(n) == 0, 1, eps**0.5))]
+    if not definite:
+        r = np.linalg.qr(mild).R
+        types += [r, r.T]
+    return np.stack(types).astype(dtype)
+
+
+def norm(a):
+    return np.abs(a).sum(-2).max(-1, initial=0)
+
+
+def _widen(*arrays):
+    return [np.asarray(x, np.result_type(x.dtype, np.float64)) for x in arrays]
+
+
+def _worst(residual, *scales):
+    ratio = norm(residual)
+    for scale in scales:
+        ratio = ratio / np.where(scale == 0, 1, scale)
+    return np.max(ratio, initial=0)
+
+
+def factor_ratio(a, left, right):
+    eps = np.finfo(left.dtype).eps
+    a, left, right = _widen(a, left, right)
+    return _worst(a - left @ right, norm(a), a.shape[-1], eps)
+
+
+def cholesky_ratio(a, lower):
+    assert not np.triu(lower, 1).any()
+    return factor_ratio(a, lower, adjoint(lower))
+
+
+def lu_ratio(a, lu, piv):
+    m, n = a.shape[-2:]
+    k, swapped = min(m, n), np.array(a)
+    for index in np.ndindex(a.shape[:-2]):
+        for i, j in enumerate(piv[index]):
+            swapped[index][[i, j]] = swapped[index][[j, i]]
+    lower = np.tril(lu[..., :k], -1) + np.eye(m, k, dtype=lu.dtype)
+    return factor_ratio(swapped, lower, np.triu(lu[..., :k, :]))
+
+
+def solve_ratio(a, x, b):
+    eps = np.finfo(x.dtype).eps
+    if b.ndim == 1:
+        x, b = x[..., None], b[:, None]
+    a, x, b = _widen(a, x, b)
+    return _worst(b - a @ x, norm(a) * norm(x), eps)
+
+
+def inverse_ratio(a, inverse):
+    eps, n = np.finfo(inverse.dtype).eps, a.shape[-1]
+    a, inverse = _widen(a, inverse)
+    return _worst(np.eye(n) - inverse @ a, norm(a) * norm(inverse), n, eps)

@@ -1,0 +1,187 @@
+"""Real clusters of worker processes."""
+
+import asyncio
+
+import dask
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+import threadpoolctl
+from distributed import Client, LocalCluster, get_task_stream, wait
+from numpy.testing import assert_allclose
+
+import mgsolve as mg
+from tests.matrices import gaussian, positive, tiles
+from tests.processes import background
+
+A, B = positive((24, 24)), gaussian((24, 3))
+X = np.linalg.solve(A, B)
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+factors = pytest.mark.parametrize("factor", [mg.LU, mg.Cholesky])
+
+
+@pytest.fixture(scope="module")
+def _four_workers():
+    with dask.config.set({"mgsolve.device": "cpu"}):
+        client = mg.cluster(n_workers=4, memory_limit="1GB", device_memory_limit="1GB")
+    with client:
+        yield client
+
+
+@pytest.fixture
+def client(_four_workers):
+    with dask.config.set(scheduler=_four_workers), _four_workers.as_current():
+        yield _four_workers
+
+
+@factors
+@pytest.mark.parametrize("tile", ["auto", 5])
+def test_every_method_on_a_cluster(client, factor, tile):
+    with tiles(tile):
+        f = factor(da.from_array(A, 7)).persist()
+    x, inverse, rcond, info = dask.compute(f.solve(B), f.inv(), f.rcond(), f.info)
+    assert_allclose(x, X)
+    assert_allclose(inverse, np.linalg.inv(A))
+    assert 1 <= rcond * np.linalg.cond(A, 1) + 1e-12 < 3
+    assert info == 0
+    assert_allclose(client.compute(f).result().solve(B), X)
+
+
+@pytest.mark.parametrize("chunks", [(7, 3, 3), (7, 2, 2)])
+def test_failures_come_back_from_the_workers(client, chunks):
+    a = positive((30, 3, 3))
+    a[17, 2, 2] = -1
+    f = mg.Cholesky(da.from_array(a, chunks)).persist()
+    with pytest.raises(mg.LinAlgError) as caught:
+        f.L.compute()
+    assert (caught.value.indices, caught.value.info.tolist()) == ([(17,)], [3])
+    assert f.report().counts == {0: 29, 3: 1}
+
+
+@factors
+@pytest.mark.parametrize("tile", ["auto", 6])
+def test_a_persisted_factor_is_not_factored_again(client, factor, tile):
+    with tiles(tile):
+        f = factor(3 * A).persist()
+    wait(f)
+    with get_task_stream(client) as stream:
+        assert_allclose(3 * f.solve(B), X)
+        f.check()
+    ran = {task["key"] for task in stream.data}
+    assert ran
+    assert not ran & set(f.__dask_keys__())
+    assert not any("potrf" in str(key) or "getrf" in str(key) for key in ran)
+
+
+@pytest.mark.parametrize(
+    ("factor", "home"),
+    [(mg.LU, lambda i, j: j % 4), (mg.Cholesky, lambda i, j: 2 * (i % 2) + j % 2)],
+)
+def test_tasks_run_at_their_block_cyclic_homes(client, factor, home):
+    workers = sorted(client.nthreads())
+    with tiles(4), get_task_stream(client) as stream:
+        f = factor(da.from_array(5 * A, 4) + 0).persist()
+        wait(f)
+        assert_allclose(5 * f.solve(B), X)
+    ours = [x for x in stream.data if x["key"][1] == "mgsolve" and x["key"][4] >= 0]
+    assert len(ours) > 40
+    assert all(workers.index(x["worker"]) == home(*x["key"][3:5]) for x in ours)
+    assert {x["worker"] for x in ours} == set(workers)
+
+
+def test_the_next_panel_outranks_the_rest_of_the_update(client):
+    with tiles(4):
+        f = mg.LU(7 * A).persist()
+    wait(f)
+    priority = client.run_on_scheduler(
+        lambda dask_scheduler: {key: task.priority for key, task in dask_scheduler.tasks.items()}
+    )
+    ours = sorted((key for key in priority if key[1] == "mgsolve"), key=lambda key: key[-1])
+    second_panel = next(key for key in ours if "getrf" in key[0] and key[4] == 1)
+    updates = [key for key in ours if key[0].startswith("eliminate")]
+    ranks = [priority[next(key for key in updates if key[4] == j)] for j in range(2, 6)]
+    assert ranks == sorted(ranks)
+    assert priority[second_panel] < ranks[1]
+
+
+def test_other_tasks_and_users_restrictions_are_left_alone(client):
+    last = max(client.nthreads())
+    with tiles(6):
+        f = client.persist(mg.LU(11 * A), workers=[last])
+    other = client.submit(abs, -1)
+    wait([f, other])
+    assert set().union(*client.who_has(client.futures_of(f)).values()) == {last}
+    state = client.run_on_scheduler(
+        lambda key, dask_scheduler: dask_scheduler.tasks[key].worker_restrictions, other.key
+    )
+    assert state is None
+
+
+def test_the_planner_sees_the_workers(client):
+    assert mg.explain(mg.LU, A).workers == 4
+    with pytest.raises(ValueError, match=r"a worker has only 0\.93 GiB"):
+        mg.LU(da.ones((10_000, 10_000), chunks=-1))
+
+
+def test_blas_has_one_thread_a_worker(client):
+    mg.inv(A).compute()
+    pools = [pool for found in client.run(threadpoolctl.threadpool_info).values() for pool in found]
+    assert {pool["num_threads"] for pool in pools} == {1}
+
+
+def test_everything_listens_on_loopback(client):
+    processes = psutil.Process(), *psutil.Process().children(recursive=True)
+    sockets = [x for process in processes for x in process.net_connections()]
+    assert {x.laddr.ip for x in sockets if x.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+
+def test_devices_lists_each_worker(client):
+    found = mg.devices(client)
+    assert [entry.worker for entry in found] == sorted(client.nthreads())
+    assert all(entry.gpu or entry.problem for entry in found)
+    assert mg.devices() == found
+
+
+def test_the_client_owns_its_cluster():
+    with mg.cluster(n_workers=1) as client:
+        (pid,) = client.run(lambda: psutil.Process().pid).values()
+        cluster = client.cluster
+    assert cluster.status.name == "closed"
+    assert not psutil.pid_exists(pid)
+
+
+@factors
+def test_somebody_elses_cluster_with_and_without_setup(factor):
+    with LocalCluster(n_workers=2, **LOOPBACK) as cluster, Client(cluster) as client, tiles(5):
+        assert_allclose(factor(A).solve(B).compute(scheduler=client), X)
+        mg.setup(client)
+        mg.setup(client)
+        cluster.scale(3)
+        client.wait_for_workers(3)
+        ready = client.run(lambda dask_worker: "mgsolve-serializer" in dask_worker.plugins)
+        assert list(ready.values()) == [True] * 3
+        f = client.persist(factor(2 * A))
+        wait(f)
+        # Its tasks are now restricted to a worker that is gone, which must not hold them up.
+        client.restart_workers([min(client.nthreads())])
+        assert_allclose(2 * f.solve(B).compute(scheduler=client), X)
+
+
+def test_an_asynchronous_client():
+    async def solve():
+        options = {"asynchronous": True, "processes": False, "protocol": "tcp", **LOOPBACK}
+        async with LocalCluster(**options) as cluster, Client(cluster, asynchronous=True) as client:
+            await mg.setup(client)
+            return await client.compute(mg.solve(da.from_array(A, 5), B))
+
+    assert_allclose(asyncio.run(solve()), X)
+
+
+def test_the_plugin_loads_as_a_preload(tmp_path):
+    file = tmp_path / "scheduler.json"
+    command = "-m", "dask", "scheduler", "--preload", "scheduler_plugins", "--scheduler-file", file
+    where = "--host", "127.0.0.1", "--port", 0, "--dashboard-address", "127.0.0.1:0"
+    with background(*command, *where), Client(scheduler_file=file) as client:
+        plugins = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.plugins))
+    assert "mgsolve-placement" in plugins

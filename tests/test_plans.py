@@ -1,0 +1,99 @@
+"""What the planner chooses, and what it refuses."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import mgsolve as mg
+from mgsolve import plan
+from mgsolve.flow.tasks import TaskWriter
+from tests.matrices import gaussian, positive, solve_ratio, tiles
+
+
+def memory(size):
+    return dask.config.set({"mgsolve.worker-memory": size})
+
+
+def test_whole_matrices_are_batched():
+    found = mg.explain(mg.LU, da.ones((1000, 4, 4), chunks=(100, 4, 4)))
+    assert (found.strategy, found.tile_size, found.task_count) == ("batched", None, 10)
+    assert found.peak_bytes == 1000 * 16 * 8
+
+
+def test_split_matrices_are_blocked_and_retiled():
+    found = mg.explain(mg.Cholesky, da.ones((8192, 8192), chunks=100))
+    assert (found.strategy, found.tile_size, found.device) == ("blocked", 1024, "cpu")
+    assert 0.5 < found.peak_bytes / (8192**2 * 8) < 1.2
+    assert "blocked" in repr(found)
+
+
+@pytest.mark.parametrize("factor", [mg.LU, mg.Cholesky])
+def test_a_huge_matrix_keeps_few_tiles_that_fit(factor):
+    a = da.ones((500_000, 500_000), chunks=10_000)
+    with memory("80GB"), dask.config.set({"mgsolve.device": "gpu"}):
+        found = mg.explain(factor, a)
+    height = 500_000 if factor is mg.LU else found.tile_size
+    assert 3 * height * found.tile_size * 8 < 80e9 / 2
+    assert found.task_count < 50_000
+
+
+def test_explain_takes_functions_and_their_options():
+    with tiles(2):
+        found = mg.explain(mg.solve, da.eye(6), da.ones(6), assume_a="pos")
+        assert found.tile_size == 2
+        assert found.task_count > mg.explain(mg.Cholesky, da.eye(6)).task_count
+
+
+@pytest.mark.parametrize("across", [1, 2, 5])
+@pytest.mark.parametrize("factor", [mg.LU, mg.Cholesky])
+def test_the_count_behind_refusals_is_the_graphs(factor, across):
+    a = da.ones((2 * across, 2 * across), chunks=2)
+    b = da.ones((2 * across, 1), chunks=2)
+    with tiles(2), plan.watch() as layouts:
+        f = factor(a)
+    x = f.solve(b)
+    assert layouts[0].factor_tasks == len(f.__dask_graph__()) - len(a.dask)
+    assert layouts[0].solve_tasks == len(x.dask.layers[x.name])
+
+
+@pytest.mark.parametrize(
+    ("settings", "chunks", "message"),
+    [
+        ({"worker-memory": "1GB"}, -1, "One task would need.*Rechunk"),
+        (
+            {"worker-memory": "1GB", "tile-size": 20_000},
+            5000,
+            "One task would need.*tile-size lower",
+        ),
+        ({"tile-size": 10}, 5000, "past the limit of 200,000.*tile-size higher"),
+        ({"max-tasks": 10}, 5000, "past the limit of 10.*mgsolve.max-tasks"),
+    ],
+)
+@pytest.mark.parametrize("factor", [mg.LU, mg.Cholesky])
+def test_refusal_comes_before_any_graph(monkeypatch, factor, settings, chunks, message):
+    monkeypatch.delattr(TaskWriter, "__init__")
+    a = da.ones((20_000, 20_000), chunks=chunks)
+    options = {f"mgsolve.{name}": value for name, value in settings.items()}
+    with dask.config.set(options), pytest.raises(ValueError, match=message):
+        factor(a)
+
+
+def test_methods_are_refused_too():
+    with tiles(1):
+        f = mg.Cholesky(da.eye(12))
+    for call in f.inv, f.rcond, lambda: f.solve(np.ones((12, 12))):
+        with dask.config.set({"mgsolve.max-tasks": 1000}), pytest.raises(ValueError, match="limit"):
+            call()
+
+
+def test_small_workers_get_small_tasks_and_the_same_answer():
+    a, b = positive((6, 100, 100)), gaussian((40, 1, 100, 5))
+    with memory("400kB"):
+        x = mg.solve(da.from_array(a, (6, 50, 50)), b)
+        y = mg.solve(a[0], da.from_array(b, (40, 1, 1, 5)))
+    assert max(x.chunks[1]) == 1
+    assert len(x.chunks[0]) > 1
+    assert len(y.chunks[0]) > 1
+    assert solve_ratio(a, x.compute(), b) < 30
+    assert solve_ratio(a[0], y.compute(), b) < 30

@@ -137,10 +137,11 @@ class Layout:
 
 def plan(scheme: Scheme, chunks: Chunks, dtype: np.dtype) -> Layout:
     device, tile = settings.device(), settings.tile_size()
-    workers, forced = capacity(device), tile is not None
     m, n = map(sum, chunks[-2:])
-    batch = tuple(map(_without_gaps, chunks[:-2]))
-    if m * n == 0 or (not forced and len(chunks[-2]) == len(chunks[-1]) == 1):
+    batch, forced, seen = tuple(map(_without_gaps, chunks[:-2])), tile is not None, _watching.get()
+    batched = m * n == 0 or (not forced and len(chunks[-2]) == len(chunks[-1]) == 1)
+    workers = capacity(device, fresh=not batched or seen is not None)
+    if batched:
         tile = None
     else:
         tile = tile or _choose_tile(scheme, m, n, dtype, workers)
@@ -148,7 +149,7 @@ def plan(scheme: Scheme, chunks: Chunks, dtype: np.dtype) -> Layout:
         batch = _split(batch, _group_bytes(workers) // (area * dtype.itemsize))
     layout = Layout(scheme, batch, m, n, dtype, tile, forced, device, workers)
     layout.admit(layout.factor_tasks, layout.task_bytes)
-    if (seen := _watching.get()) is not None:
+    if seen is not None:
         seen.append(layout)
     return layout
 
@@ -197,7 +198,7 @@ def _choose_tile(scheme: Scheme, m: int, n: int, dtype: np.dtype, workers: Capac
     elif scheme.triangle:
         tile = 4096 if 8192 < n < 32768 else 8192
     else:
-        tile = 8192 if n <= 8192 else 4096
+        tile = 8192 if n <= 8192 else 2048
     tile = max(tile, 256 * -(-n // (256 * _MOST_TILES)))
 
     def need(tile: int) -> int:

@@ -154,6 +154,35 @@ def test_gesv(run, dtype, batch, n, k):
     assert solve_ratio(a, x, b) < THRESHOLD
 
 
+@pytest.mark.parametrize("n", [2, 7, 16, 17, 32, 33, 100])
+def test_lu_breaks_ties_and_passes_zero_pivots_as_lapack_does(run, dtype, n):
+    rng = np.random.default_rng(n)
+    # Shuffled, signed triangles of ones: every pivot search is a tie, and nothing is rounded.
+    a = np.stack([rng.permutation(np.tri(n) * rng.choice([-1, 1], (n, 1))) for _ in range(37)])
+    a = (a * (1j if dtype.kind == "c" else 1)).astype(dtype)
+    a[::5, :, n // 2] = 0
+    a[1, -1, -1] = np.nan
+    b = gaussian((37, n, 2), dtype)
+
+    def work(backend, a, b):
+        info = zero_codes(backend, a)
+        factor = backend.copy(a, info=info)
+        pivots = backend.getrf(factor, info)
+        x, codes = backend.gesv(a, b, dtype)
+        backend.blank(x, codes)
+        return factor, pivots, info, x, codes
+
+    factor, pivots, info, x, codes = run(work, a, b)
+    assert (info[1], pivots[1].tolist()) == (NOT_FINITE, list(range(n)))
+    getrf = scipy.linalg.get_lapack_funcs("getrf", dtype=dtype)
+    for i in 0, *range(2, 37):
+        for ours, theirs in zip((factor[i], pivots[i], info[i]), getrf(a[i]), strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+    np.testing.assert_array_equal(codes, info)
+    assert np.isnan(x[info != 0]).all()
+    assert solve_ratio(a[info == 0], x[info == 0], b[info == 0]) < THRESHOLD
+
+
 def test_permute_applies_the_swaps_and_undoes_them(run):
     a, pivots = gaussian((2, 5, 3)), np.array([[3, 3, 4], [0, 2, 2]], np.int32)
 

@@ -66,10 +66,19 @@ class Backend(Protocol):
         """Overwrite ``a``, given by its lower triangle, with L, and zero above it."""
 
     def getrf(self, a: Array, info: Array) -> Array:
-        """Overwrite the m×n ``a`` with L and U, and return its min(m, n) pivots."""
+        """Overwrite the m×n ``a`` with L and U, and return its min(m, n) pivots.
+
+        A singular matrix is factored to the end. One marked NOT_FINITE gets no swaps.
+        """
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
         """Screen ``a`` and return a⁻¹b and info, without keeping the factor."""
+
+    def blank(self, a: Array, info: Array, *, singular: bool = True) -> None:
+        """Fill with NaN the matrices with a nonzero code, or unless ``singular`` a negative one.
+
+        ``a`` is a whole array that the back end made.
+        """
 
     def permutation(self, pivots: Array, m: int) -> Array:
         """The order of ``m`` rows after the swaps in ``pivots``."""

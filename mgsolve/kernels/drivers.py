@@ -5,7 +5,6 @@ from typing import Any
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.kernels.broadcast import fold, unfold
-from mgsolve.kernels.gate import blank
 from mgsolve.kernels.status import no_failures
 
 
@@ -13,7 +12,7 @@ def cholesky(a: Array, *, dtype: Any) -> tuple[Array, Array]:
     backend, info = backend_of(a), no_failures(a)
     factor = backend.copy(a, dtype, part="hermitian", info=info)
     backend.potrf(factor, info)
-    blank(factor, info != 0)
+    backend.blank(factor, info)
     return factor, info
 
 
@@ -21,12 +20,12 @@ def lu(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
     backend, info = backend_of(a), no_failures(a)
     factor = backend.copy(a, dtype, info=info)
     pivots = backend.getrf(factor, info)
-    blank(factor, info < 0)
-    blank(pivots, info < 0)
+    backend.blank(factor, info, singular=False)
     return factor, pivots, info
 
 
 def solve(a: Array, b: Array, *, dtype: Any) -> tuple[Array, Array]:
-    x, info = backend_of(a).gesv(a, fold(b, a.shape[:-2]), dtype)
-    blank(x, info != 0)
+    backend = backend_of(a)
+    x, info = backend.gesv(a, fold(b, a.shape[:-2]), dtype)
+    backend.blank(x, info)
     return unfold(x, b.shape), info

@@ -42,13 +42,14 @@ def deliver_solution(
     return move(unfold(_screen(x, info, origin, gate), (*batch, x.shape[-2], k)), gate.gpu)
 
 
-def blank(value: Array, failed: Array) -> None:
-    """Overwrite the failed matrices' part of ``value`` with NaN. Pivots become no swaps."""
+def _blanked(value: Array, failed: Array) -> Array:
+    """``value`` with NaN for the failed matrices. Their pivots become no swaps."""
     xp = backend_of(value).xp
     filler: Any = complex(np.nan, np.nan) if value.dtype.kind == "c" else np.nan
     if value.dtype.kind == "i":
-        filler = xp.arange(value.shape[-1], dtype=value.dtype)
-    xp.copyto(value, filler, where=failed[(..., *[None] * (value.ndim - failed.ndim))])
+        filler = xp.arange(value.shape[-1])
+    where = failed[(..., *[None] * (value.ndim - failed.ndim))]
+    return xp.where(where, xp.asarray(filler, value.dtype), value)
 
 
 def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> Array:
@@ -56,13 +57,11 @@ def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> A
     value = xp.asarray(value, gate.dtype)
     if gate.errors == "ignore":
         return value
+    if not info.any():
+        return value
     failed = xp.asarray(info < 0 if gate.allow_singular else info != 0)
-    if not failed.any():
-        return value
-    if gate.errors == "nan":
-        value = value.copy()
-        blank(value, failed)
-        return value
+    if gate.errors == "nan" or not failed.any():
+        return _blanked(value, failed)
     failed, codes = move(failed, gpu=False), move(info, gpu=False)
     places = np.argwhere(failed)[: errors.LISTED_FAILURES] + np.array(origin, int)
     first = codes[failed][: errors.LISTED_FAILURES]

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, get_args
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import routines
+from mgsolve.backends.cuda import lu, routines
 from mgsolve.backends.cuda.bindings import guarded
 from mgsolve.backends.cuda.launch import block_size, launch
-from mgsolve.backends.cuda.memory import Borrower
+from mgsolve.backends.cuda.memory import KEPT_BYTES, Borrower
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _PARTS = get_args(Part)
 _ANY_DTYPE = np.dtype(np.float64)  # for the kernels that touch only integers
-_SCRATCH_LIMIT = 256 << 20  # A larger temporary is not kept for the next call.
+_BLANK_RUN = 256
 
 
 class CudaBackend:
@@ -134,26 +134,39 @@ class CudaBackend:
     def getrf(self, a: Array, info: Array) -> Array:
         pivots = cupy.empty((*a.shape[:-2], min(a.shape[-2:])), np.int32)
         if a.size:
-            routines.getrf(self._context, Stack(a), pivots, info)
+            lu.getrf(self._context, Stack(a), pivots, info)
         return pivots
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
+        if lu.solves_in_registers(a, b):
+            x, info = self.empty(b.shape, dtype), cupy.empty(a.shape[:-2], np.int32)
+            given = (Stack(y.astype(dtype, copy=False)) for y in (a, b))
+            lu.gesv_in_registers(self._device, Stack(x), *given, info=info)
+            return x, info
         total, (n, k) = math.prod(a.shape[:-2]), b.shape[-2:]
         x, info = self.empty((total, n, k), dtype), cupy.zeros(total, np.int32)
         stacks = a.reshape(total, n, n), b.reshape(total, n, k), x, info
-        length = max(_SCRATCH_LIMIT // (max(n, 1) ** 2 * x.itemsize), 1)
+        length = max(KEPT_BYTES // (max(n, 1) ** 2 * x.itemsize), 1)
+        temporary = self._context._scratch.array
         for start in range(0, total if n else 0, length):
             matrices, sides, out, codes = (y[start : start + length] for y in stacks)
-            lu = self._temporary("factor", matrices.shape, dtype).swapaxes(-1, -2)
-            pivots = self._temporary("pivots", lu.shape[:-1], np.int32)
-            order = self._temporary("order", lu.shape[:-1], np.int32)
-            self._copy(lu, matrices, info=codes)
-            routines.getrf(self._context, Stack(lu), pivots, codes)
+            factor = temporary("factor", matrices.shape, dtype).swapaxes(-1, -2)
+            pivots = temporary("pivots", factor.shape[:-1], np.int32)
+            order = temporary("order", factor.shape[:-1], np.int32)
+            self._copy(factor, matrices, info=codes)
+            lu.getrf(self._context, Stack(factor), pivots, codes, keep_singular=False)
             self._order_rows(order, pivots)
             self._copy(out, sides, order=order)
-            self.trsm(lu, out, unit=True)
-            self.trsm(lu, out, lower=False)
-        return x.reshape(b.shape), info.reshape(a.shape[:-2])
+            self.trsm(factor, out, unit=True)
+            self.trsm(factor, out, lower=False)
+        x = x.swapaxes(-1, -2).reshape(*b.shape[:-2], k, n).swapaxes(-1, -2)
+        return x, info.reshape(a.shape[:-2])
+
+    def blank(self, a: Array, info: Array, *, singular: bool = True) -> None:
+        size = a.shape[-2] * a.shape[-1]
+        arguments = a, info, singular, info.size, size, _BLANK_RUN
+        runs = info.size * -(-size // _BLANK_RUN)
+        launch(self._device, "copy.blank", a.dtype, *arguments, items=runs)
 
     def permutation(self, pivots: Array, m: int) -> Array:
         order = cupy.empty((*pivots.shape[:-1], m), np.int32)
@@ -208,9 +221,3 @@ class CudaBackend:
         if stack.column_major and stack.step >= 0 and stack.dtype == dtype:
             return stack
         return Stack(self.copy(a, dtype))
-
-    def _temporary(self, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
-        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-        if nbytes > _SCRATCH_LIMIT:
-            return cupy.empty(shape, dtype)
-        return cupy.ndarray(shape, dtype, self._context._scratch.device(name, nbytes).data)

@@ -1,4 +1,5 @@
-// Shared by every kernel file, and put in front of it. SCALAR names the element type.
+// Shared by every kernel file, and put in front of it. SCALAR names the element type, and ORDER
+// the size of matrix, where a file is compiled for one.
 
 #include <cupy/complex.cuh>
 
@@ -27,6 +28,12 @@ template <class R> __device__ bool is_finite(R x) { return isfinite(x); }
 template <class R> __device__ bool is_finite(complex<R> x) {
     return isfinite(x.real()) && isfinite(x.imag());
 }
+
+typedef decltype(real_of(T())) Real;
+
+// The size by which LAPACK chooses a pivot.
+template <class R> __device__ R pivot_size(R x) { return fabs(x); }
+template <class R> __device__ R pivot_size(complex<R> x) { return fabs(x.real()) + fabs(x.imag()); }
 
 // One entry of `part`. Entries outside it are zero, and are not loaded.
 __device__ T read(const View& a, int part, i64 matrix, i64 i, i64 j) {

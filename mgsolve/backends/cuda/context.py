@@ -16,6 +16,8 @@ from mgsolve.errors import DeviceError
 if TYPE_CHECKING:
     from mgsolve.backends.protocol import Backend
 
+_HEALTHY = 0, 600  # cudaSuccess and cudaErrorNotReady
+
 
 @functools.cache
 def load_bindings() -> ModuleType:
@@ -121,11 +123,8 @@ class Context:
 
     def ok(self) -> bool:
         """False once the stream has recorded an error. Does not wait."""
-        try:
-            self._bindings.guarded("cudaStreamQuery", lambda: self._stream.done)
-        except DeviceError:
-            return False
-        return True
+        # Unlike CuPy's other wrappers, this one returns the status.
+        return self._bindings.cupy.cuda.runtime.streamQuery(self._stream.ptr) in _HEALTHY
 
     @functools.cached_property
     def cublas(self) -> int:

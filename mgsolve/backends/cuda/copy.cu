@@ -46,6 +46,18 @@ extern "C" __global__ void copy_transposing(View out, View a, i64 count, i64 m, 
     }
 }
 
+// Overwrite with NaN each contiguous matrix whose code is negative, or with `singular` nonzero.
+// A thread takes `run` elements, so that sound matrices cost next to nothing.
+extern "C" __global__ void blank(T* a, const int* info, i64 singular, i64 count, i64 size, i64 run) {
+    const i64 runs = (size + run - 1) / run;
+    const T missing = T(Real(nan(""))) * T(Real(nan("")));  // NaN in both parts, if T has two
+    FOR_EACH_THREAD(index, count * runs) {
+        const i64 matrix = index / runs;
+        if (singular ? info[matrix] == 0 : info[matrix] >= 0) continue;
+        for (i64 t = index % runs; t < size; t += runs) a[matrix * size + t] = missing;
+    }
+}
+
 // The array of pointers that the libraries' batched routines take.
 extern "C" __global__ void list_addresses(T** addresses, T* first, i64 step, i64 count) {
     FOR_EACH_THREAD(matrix, count) addresses[matrix] = first + matrix * step;

@@ -15,22 +15,22 @@ _SCALAR = {"f": "float", "d": "double", "F": "complex<float>", "D": "complex<dou
 _WAVES = 16
 
 
-def source(file: str, dtype: np.dtype) -> str:
+def source(file: str, dtype: np.dtype, order: int = 0) -> str:
     """One self-contained text, because CuPy's disk cache does not look into included files."""
     folder = resources.files(__package__)
     texts = [(folder / f"{name}.cu").read_text("utf-8") for name in ("common", file)]
-    return "\n".join([f"#define SCALAR {_SCALAR[dtype.char]}", *texts])
+    return "\n".join([f"#define SCALAR {_SCALAR[dtype.char]}", f"#define ORDER {order}", *texts])
 
 
 @functools.cache
-def _module(file: str, dtype: np.dtype) -> Any:
-    return cupy.RawModule(code=source(file, dtype), options=("--std=c++17",))
+def _module(file: str, dtype: np.dtype, order: int) -> Any:
+    return cupy.RawModule(code=source(file, dtype, order), options=("--std=c++17",))
 
 
 @functools.cache
-def _kernel(name: str, dtype: np.dtype, ordinal: int) -> Any:
+def _kernel(name: str, dtype: np.dtype, order: int, ordinal: int) -> Any:
     file, function = name.split(".")
-    return _module(file, dtype).get_function(function)
+    return _module(file, dtype, order).get_function(function)
 
 
 def block_size(device: Device) -> int:
@@ -46,12 +46,14 @@ def launch(
     per_block: int | None = None,
     threads: int | None = None,
     shared: int = 0,
+    order: int = 0,
 ) -> None:
     """Run the kernel ``file.function`` on the current stream, over ``items`` pieces of work.
 
     A block takes ``per_block`` of them at a time, by default one for each thread. Kernels loop over
     the grid, so it needs to be no larger than a few times what the GPU holds at once. Integers and
-    addresses are passed as 64 bits, and None as a null pointer.
+    addresses are passed as 64 bits, and None as a null pointer. ``order`` is the size of
+    matrix for which the file is compiled, if it asks for one.
     """
     if items == 0:
         return
@@ -61,7 +63,8 @@ def launch(
     values = tuple(map(_argument, arguments))
 
     def start() -> None:
-        _kernel(name, dtype, device.ordinal)((blocks,), (threads,), values, shared_mem=shared)
+        kernel = _kernel(name, dtype, order, device.ordinal)
+        kernel((blocks,), (threads,), values, shared_mem=shared)
 
     guarded(name, start)
 

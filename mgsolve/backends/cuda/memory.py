@@ -1,5 +1,6 @@
 """Device memory: a Context's scratch, and safe allocation while work runs on its stream."""
 
+import math
 from typing import Any
 
 import cupy
@@ -7,6 +8,7 @@ import numpy as np
 
 from mgsolve.backends.protocol import Array
 
+KEPT_BYTES = 256 << 20
 _RETIRED_LIMIT = 512 << 20
 
 
@@ -24,6 +26,16 @@ class Scratch:
 
     def device(self, name: str, nbytes: int) -> Array:
         return self._get(("device", name), nbytes, self.allocate)
+
+    def address(self, name: str, nbytes: int) -> int:
+        return self.device(name, nbytes).data.ptr
+
+    def array(self, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+        """A temporary array. One too large to keep for the next call comes from the pool."""
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if nbytes > KEPT_BYTES:
+            return cupy.empty(shape, dtype)
+        return cupy.ndarray(shape, dtype, self.device(name, nbytes).data)
 
     def pinned(self, name: str, nbytes: int) -> Array:
         return self._get(("pinned", name), nbytes, _pinned)

@@ -20,7 +20,7 @@ extern "C" __global__ void settle_getrf(int* info, const int* codes, int* pivots
     FOR_EACH_THREAD(index, count * steps) {
         const i64 matrix = index / steps, k = index % steps;
         const i64 row = (wide ? ((const i64*)raw)[index] : ((const int*)raw)[index]) - 1;
-        pivots[index] = k <= row && row < m ? row : k;
+        pivots[index] = k <= row && row < m && info[matrix] != NOT_FINITE ? row : k;
         if (k == 0 && info[matrix] == 0) info[matrix] = codes[matrix];
     }
 }
@@ -40,18 +40,22 @@ extern "C" __global__ void swap_rows(int* order, const int* pivots, i64 count, i
     }
 }
 
-// The size by which LAPACK chooses a pivot.
-template <class R> __device__ R pivot_size(R x) { return fabs(x); }
-template <class R> __device__ R pivot_size(complex<R> x) { return fabs(x.real()) + fabs(x.imag()); }
-
-// Unblocked LU of m×n matrices, a block each, with LAPACK's 1-based pivots and codes. cuBLAS's
-// batched LU takes squares only. The block size is a power of two.
-extern "C" __global__ void getf2(View a, int* pivots, int* codes, i64 count, i64 m, i64 n) {
+// Unblocked LU of m×n matrices, a block each, with LAPACK's 1-based pivots and codes. With `redo`
+// it takes only those whose code is set, starting again from `original`. The block size is a power
+// of two, and whole warps.
+extern "C" __global__ void getf2(View a, View original, i64 redo, int* pivots, int* codes,
+                                 i64 count, i64 m, i64 n) {
     extern __shared__ double sizes[];
     int* rows = reinterpret_cast<int*>(sizes + blockDim.x);
     const int self = threadIdx.x;
     const i64 steps = min(m, n);
     FOR_EACH_BLOCK(matrix, count) {
+        if (redo) {
+            if (codes[matrix] == 0) continue;
+            for (i64 t = self; t < m * n; t += blockDim.x)
+                a(matrix, t % m, t / m) = original(matrix, t % m, t / m);
+            __syncthreads();
+        }
         int code = 0;
         for (i64 k = 0; k < steps; ++k) {
             sizes[self] = -1;
@@ -84,10 +88,10 @@ extern "C" __global__ void getf2(View a, int* pivots, int* codes, i64 count, i64
             __syncthreads();
             for (i64 i = k + 1 + self; i < m; i += blockDim.x) a(matrix, i, k) /= pivot;
             __syncthreads();
-            const i64 height = m - k - 1;
-            for (i64 t = self; t < height * (n - k - 1); t += blockDim.x) {
-                const i64 i = k + 1 + t % height, j = k + 1 + t / height;
-                a(matrix, i, j) -= a(matrix, i, k) * a(matrix, k, j);
+            for (i64 j = k + 1 + self / warpSize; j < n; j += blockDim.x / warpSize) {
+                const T u = a(matrix, k, j);
+                for (i64 i = k + 1 + self % warpSize; i < m; i += warpSize)
+                    a(matrix, i, j) -= a(matrix, i, k) * u;
             }
             __syncthreads();
         }

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mgsolve.backends.cuda.bindings import DATA_TYPE, OPERATION, call, cublas, cusolverDn, typed
-from mgsolve.backends.cuda.launch import block_size, launch
+from mgsolve.backends.cuda.launch import launch
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array
 
@@ -26,8 +26,8 @@ _MAX_ELEMENTS = 2**31 - 1
 
 
 def potrf(context: Context, a: Stack, info: Array) -> None:
-    codes = _scratch(context, "codes", 4 * a.count)
-    if _is_batch(a):
+    codes = context._scratch.address("codes", 4 * a.count)
+    if is_batch(a):
         routine = typed(cusolverDn, "potrf_batched", a.dtype)
         for start, count, (matrices,) in _slices(context, a):
             call(
@@ -43,36 +43,22 @@ def potrf(context: Context, a: Stack, info: Array) -> None:
     launch(context.device, "pivots.settle_potrf", a.dtype, *arguments, items=a.count)
 
 
-def getrf(context: Context, a: Stack, pivots: Array, info: Array) -> None:
-    steps, wide = min(a.m, a.n), not _is_batch(a)
-    codes = _scratch(context, "codes", 4 * a.count)
-    raw = _scratch(context, "raw pivots", 8 * pivots.size) if wide else pivots.data.ptr
-    if wide:
-        kind = DATA_TYPE[a.dtype.char]
-        head = context.cusolver, context.cusolver_params, a.m, a.n, kind
-        sizes = call(cusolverDn.xgetrf_buffer_size, *head, a.ptr, a.across, kind)
-        for i, work in _each_with_workspace(context, a, *sizes):
-            swaps = raw + 8 * steps * i
-            call(
-                cusolverDn.xgetrf, *head, a.address(i), a.across, swaps, kind, *work, codes + 4 * i
-            )
-    elif a.m == a.n:
-        routine = typed(cublas, "getrf_batched", a.dtype)
-        for start, count, (matrices,) in _slices(context, a):
-            swaps = raw + 4 * steps * start
-            call(routine, context.cublas, a.n, matrices, a.across, swaps, codes + 4 * start, count)
-    else:
-        small = a.m * a.n <= 1024
-        threads = context.device.warp_size if small else block_size(context.device)
-        launch(
-            *(context.device, "pivots.getf2", a.dtype, a, raw, codes, a.count, a.m, a.n),
-            items=a.count,
-            per_block=1,
-            threads=threads,
-            shared=12 * threads,
-        )
-    arguments = info, codes, pivots, raw, wide, a.count, a.m, steps
-    launch(context.device, "pivots.settle_getrf", a.dtype, *arguments, items=pivots.size)
+def getrf(context: Context, a: Stack, pivots: int, codes: int) -> None:
+    """One matrix at a time. ``pivots`` and ``codes`` are addresses; the pivots are int64."""
+    kind, steps = DATA_TYPE[a.dtype.char], min(a.m, a.n)
+    head = context.cusolver, context.cusolver_params, a.m, a.n, kind
+    sizes = call(cusolverDn.xgetrf_buffer_size, *head, a.ptr, a.across, kind)
+    for i, work in _each_with_workspace(context, a, *sizes):
+        swaps = pivots + 8 * steps * i
+        call(cusolverDn.xgetrf, *head, a.address(i), a.across, swaps, kind, *work, codes + 4 * i)
+
+
+def getrf_batched(context: Context, a: Stack, pivots: int, codes: int) -> None:
+    """Square matrices. The pivots are int32."""
+    routine = typed(cublas, "getrf_batched", a.dtype)
+    for start, count, (matrices,) in _slices(context, a):
+        swaps = pivots + 4 * a.n * start
+        call(routine, context.cublas, a.n, matrices, a.across, swaps, codes + 4 * start, count)
 
 
 def trsm(
@@ -87,7 +73,7 @@ def trsm(
         cublas.DiagType.UNIT if unit else cublas.DiagType.NON_UNIT,
         *(b.m, b.n, one.ctypes.data),
     )
-    if _is_batch(a) and b.m * b.n <= 1 << 22:
+    if is_batch(a) and b.m * b.n <= 1 << 22:
         routine = typed(cublas, "trsm_batched_64", b.dtype)
         for _, count, (triangles, sides) in _slices(context, a, b):
             call(routine, *head, triangles, a.across, sides, b.across, count)
@@ -114,7 +100,7 @@ def gemm(context: Context, c: Stack, a: Stack, b: Stack, transa: str, transb: st
 
 
 def herk(context: Context, c: Stack, a: Stack) -> None:
-    if _is_batch(c):
+    if is_batch(c):
         gemm(context, c, a, a, "N", "C")  # cuBLAS has no batched herk.
         return
     real = np.finfo(c.dtype).dtype
@@ -125,20 +111,16 @@ def herk(context: Context, c: Stack, a: Stack) -> None:
         call(routine, *head, a.address(i), a.across, plus.ctypes.data, c.address(i), c.across)
 
 
-def _is_batch(a: Stack) -> bool:
+def is_batch(a: Stack) -> bool:
     """Are these matrices too small, for their number, to fill the GPU one at a time?"""
     return a.count > 1 and a.m * a.n <= min(128 * a.count, 1024) ** 2
-
-
-def _scratch(context: Context, name: str, nbytes: int) -> int:
-    return context._scratch.device(name, nbytes).data.ptr
 
 
 def _slices(context: Context, *stacks: Stack) -> Iterator[tuple[int, int, list[int]]]:
     """Yield the start and length of each slice of a batch, and each stack's array of pointers."""
     total = stacks[0].count
     length = min(total, _MAX_BATCH, max(_MAX_ELEMENTS // max(x.m * x.n for x in stacks), 1))
-    base = _scratch(context, "addresses", 8 * length * len(stacks))
+    base = context._scratch.address("addresses", 8 * length * len(stacks))
     arrays = [base + 8 * length * i for i in range(len(stacks))]
     for start in range(0, total, length):
         count = min(length, total - start)
@@ -152,7 +134,7 @@ def _each_with_workspace(
     context: Context, a: Stack, device_bytes: int, host_bytes: int
 ) -> Iterator[tuple[int, tuple[Any, ...]]]:
     """Yield each matrix's index, and the four workspace arguments of a 64-bit routine."""
-    device = _scratch(context, "workspace", device_bytes)
+    device = context._scratch.address("workspace", device_bytes)
     host = context._scratch.pinned("workspace", host_bytes).ctypes.data if host_bytes else 0
     for i in range(a.count):
         yield i, (device, device_bytes, host, host_bytes)

@@ -72,6 +72,7 @@ class HostBackend:
             for i, matrix in enumerate(_writable(a)):
                 matrix[...], pivots[i], codes[i] = getrf(matrix, overwrite_a=True)
             _record(info, codes)
+        pivots[info.ravel() == NOT_FINITE] = np.arange(steps)
         return pivots.reshape(*info.shape, steps)
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
@@ -86,6 +87,9 @@ class HostBackend:
             _, _, side[...], codes[i] = gesv(matrix, side, overwrite_a=True, overwrite_b=True)
         _record(info, codes)
         return x, info
+
+    def blank(self, a: Array, info: Array, *, singular: bool = True) -> None:
+        a[info != 0 if singular else info < 0] = np.nan * a.dtype.type(np.nan)
 
     def permutation(self, pivots: Array, m: int) -> Array:
         count = math.prod(pivots.shape[:-1])

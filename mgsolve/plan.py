@@ -198,7 +198,7 @@ def _choose_tile(scheme: Scheme, m: int, n: int, dtype: np.dtype, workers: Capac
     elif scheme.triangle:
         tile = 4096 if 8192 < n < 32768 else 8192
     else:
-        tile = 8192 if n <= 8192 else 2048
+        tile = 8192 if n <= 8192 else 2048 if n < 32768 else 3072
     tile = max(tile, 256 * -(-n // (256 * _MOST_TILES)))
 
     def need(tile: int) -> int:

@@ -74,7 +74,9 @@ class Borrower:
         self._retired: list[Any] | None = []
 
     def follow_home(self) -> None:
-        self._stream.wait_event(self._home.record(self._event))
+        # The query is much cheaper than the two calls that it usually saves, which give up the GIL.
+        if not self._home.done:
+            self._stream.wait_event(self._home.record(self._event))
 
     def __call__(self, nbytes: int) -> Any:
         if self._retired and sum(block.mem.size for block in self._retired) > _RETIRED_LIMIT:

@@ -1,0 +1,93 @@
+"""What the benchmarks share: one dask-cuda worker, resident input, timing and true memory use."""
+
+import gc
+import threading
+import time
+from contextlib import contextmanager
+
+import dask
+import pynvml
+from distributed import wait
+
+import mgsolve as mg
+
+
+@contextmanager
+def one_worker(**options):
+    with mg.cluster(n_workers=1, **options) as client:
+        (entry,) = mg.devices(client)
+        if entry.problem:
+            raise SystemExit(f"This benchmark needs a GPU: {entry.problem}")
+        print(f"{entry.gpu.name}, one dask-cuda worker, float64", flush=True)
+        yield client
+
+
+def resident(collection):
+    (kept,) = dask.persist(collection)
+    wait(kept)
+    return kept
+
+
+def timed(call):
+    """The seconds that ``call`` takes, and its result."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def settle(client, keep, empty_pool=False):
+    """Wait until the worker holds nothing but ``keep``, so that no run reuses another's results."""
+    gc.collect()
+    wanted = {future.key for future in client.futures_of(keep)}
+    while any(keys - wanted for keys in client.run(_stored_keys).values()):
+        time.sleep(0.02)
+    while client.run_on_scheduler(_pending, wanted):
+        time.sleep(0.02)
+    if empty_pool:
+        client.run(_empty_pool)
+
+
+def _stored_keys(dask_worker):
+    return set(dask_worker.data)
+
+
+def _pending(wanted, dask_scheduler):
+    return any(
+        task.state != "released" for key, task in dask_scheduler.tasks.items() if key not in wanted
+    )
+
+
+def _empty_pool():
+    import cupy
+
+    gc.collect()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+class PeakMemory:
+    """The card's highest use within a block, over its use at the start, sampled through NVML."""
+
+    def __init__(self, uuid):
+        pynvml.nvmlInit()
+        self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+        self.bytes = 0
+
+    def __enter__(self):
+        self._base = self._used()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._done.set()
+        self._thread.join()
+
+    def _used(self):
+        return pynvml.nvmlDeviceGetMemoryInfo(self._handle).used
+
+    def _watch(self):
+        # CuPy's pool keeps what it takes, so a peak cannot slip between two samples.
+        while not self._done.wait(0.1):
+            self.bytes = max(self.bytes, self._used() - self._base)
+        self.bytes = max(self.bytes, self._used() - self._base)

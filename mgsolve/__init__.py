@@ -9,8 +9,24 @@ from mgsolve.backends.cuda.context import Context
 from mgsolve.errors import NOT_FINITE, DeviceError, LinAlgError
 from mgsolve.explanation import explain
 from mgsolve.factors.cholesky import Cholesky
+from mgsolve.factors.eigh import Eigh
 from mgsolve.factors.lu import LU
-from mgsolve.linalg import cholesky, det, inv, slogdet, solve, solve_triangular
+from mgsolve.factors.qr import QR
+from mgsolve.factors.svd import SVD
+from mgsolve.least_squares import lstsq, matrix_rank, pinv
+from mgsolve.linalg import (
+    cholesky,
+    det,
+    eigh,
+    eigvalsh,
+    inv,
+    qr,
+    slogdet,
+    solve,
+    solve_triangular,
+    svd,
+    svdvals,
+)
 from mgsolve.runtime.clusters import cluster, setup
 from mgsolve.runtime.inventory import devices
 from mgsolve.runtime.serializer import install as _install_serializer
@@ -20,21 +36,32 @@ __version__ = "0.1.0"
 __all__ = [
     "LU",
     "NOT_FINITE",
+    "QR",
+    "SVD",
     "Cholesky",
     "Context",
     "DeviceError",
+    "Eigh",
     "LinAlgError",
     "cholesky",
     "cluster",
     "det",
     "devices",
+    "eigh",
+    "eigvalsh",
     "explain",
     "inv",
     "local",
+    "lstsq",
+    "matrix_rank",
+    "pinv",
+    "qr",
     "setup",
     "slogdet",
     "solve",
     "solve_triangular",
+    "svd",
+    "svdvals",
 ]
 
 _install_serializer()

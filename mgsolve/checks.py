@@ -20,6 +20,10 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def errors(value: Any) -> None:
+    option("errors", value, ("raise", "nan"))
+
+
 def trans(value: Any) -> str:
     """LAPACK's letter, from the letter or from SciPy's number."""
     option("trans", value, ("N", "T", "C", 0, 1, 2))

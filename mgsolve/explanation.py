@@ -7,16 +7,24 @@ from typing import Any
 from dask.base import unpack_collections
 from dask.utils import format_bytes
 
-from mgsolve import plan
+from mgsolve.plan.factors import watch
+
+_MEANINGS = {
+    "batched": "one task for each chunk of whole matrices",
+    "blocked": "a task for each step on a tile",
+    "tree": "blocks of rows, then a reduction tree",
+    "single": "gathered on one worker, and solved there as one task",
+}
 
 
 @dataclass(frozen=True, repr=False)
 class Plan:
     """What the planner chose for one call.
 
-    ``strategy`` is "batched" or "blocked", and ``tile_size`` is None for the first. ``task_count``
-    leaves out the tasks of Dask inputs, and is taken before Dask fuses any. ``peak_bytes``
-    estimates what one of the ``workers`` holds beyond the input while making a factor to keep.
+    ``strategy`` is "batched", "blocked", "tree" or "single". ``tile_size`` is a tile's width, for
+    the tree a block's height, and None where matrices stay whole. ``task_count`` leaves out the
+    tasks of Dask inputs, and is taken before Dask fuses any. ``peak_bytes`` estimates what one of
+    the ``workers`` holds beyond the input while making a factor to keep.
     """
 
     strategy: str
@@ -28,7 +36,7 @@ class Plan:
 
     def __repr__(self) -> str:
         rows = {
-            "strategy": self.strategy,
+            "strategy": f"{self.strategy}: {_MEANINGS[self.strategy]}",
             "tile size": f"{self.tile_size:,}" if self.tile_size else "whole matrices",
             "tasks": f"{self.task_count:,}",
             "peak per worker": format_bytes(self.peak_bytes),
@@ -42,7 +50,7 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
 
     ``operation`` is a factor class or a function of mgsolve. A call that would be refused raises.
     """
-    with plan.watch() as layouts:
+    with watch() as layouts:
         result = operation(*args, **kwargs) if callable(operation) else None
     if not layouts:
         raise TypeError(
@@ -51,8 +59,8 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
         )
     layout, given = layouts[0], _layers((args, kwargs))
     return Plan(
-        strategy="blocked" if layout.tile else "batched",
-        tile_size=layout.tile and layout.columns[1],
+        strategy=layout.strategy,
+        tile_size={"blocked": layout.columns[1], "tree": layout.height}.get(layout.strategy),
         task_count=sum(len(layer) for name, layer in _layers(result).items() if name not in given),
         peak_bytes=layout.peak_bytes,
         workers=layout.capacity.workers,

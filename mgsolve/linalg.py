@@ -1,18 +1,37 @@
 """NumPy's and SciPy's functions, as thin layers over the factors.
 
-All take Dask, NumPy or CuPy arrays or nested lists of shape ``(..., n, n)``, and return lazy Dask
+All take Dask, NumPy or CuPy arrays or nested lists of shape ``(..., m, n)``, and return lazy Dask
 arrays. With ``errors="raise"``, computing a failed matrix's result raises LinAlgError; with
 ``errors="nan"`` that result is NaN.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 
 from mgsolve import checks, operands
 from mgsolve.factors.cholesky import Cholesky
+from mgsolve.factors.eigh import Eigenvalues, Eigh
 from mgsolve.factors.lu import LU, SlogdetResult, solve_general
+from mgsolve.factors.qr import QR, RawQR
+from mgsolve.factors.svd import SVD, SingularValues
 from mgsolve.factors.triangular import solve_triangle
+
+
+class QRResult(NamedTuple):
+    Q: Any
+    R: Any
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
+
+
+class SVDResult(NamedTuple):
+    U: Any
+    S: Any
+    Vh: Any
 
 
 def cholesky(a: Any, *, upper: bool = False, errors: str = "raise") -> da.Array:
@@ -64,6 +83,55 @@ def det(a: Any, *, errors: str = "raise") -> da.Array:
 def slogdet(a: Any, *, errors: str = "raise") -> SlogdetResult:
     """``(sign, logabsdet)`` of the determinant, (0, -inf) if singular."""
     return _square_lu(a, errors).slogdet()
+
+
+def qr(a: Any, mode: str = "reduced", *, errors: str = "raise") -> Any:
+    """``(Q, R)`` for the modes "reduced" and "complete", R for "r", and ``(h, tau)`` for "raw"."""
+    checks.option("mode", mode, ("reduced", "complete", "r", "raw"))
+    if mode == "raw":
+        return RawQR(a, errors=errors).arrays()
+    f = QR(a, errors=errors)
+    if mode == "r":
+        return f.R
+    return QRResult(f.Q(mode), f.R if mode == "reduced" else f._complete_r())
+
+
+def eigh(
+    a: Any, UPLO: str = "L", *, b: Any = None, subset_by_index: Any = None, errors: str = "raise"
+) -> EighResult:
+    """``(eigenvalues, eigenvectors)`` of Hermitian matrices. ``Eigh`` explains the arguments."""
+    f = Eigh(a, UPLO, b=b, subset_by_index=subset_by_index, errors=errors)
+    return EighResult(f.eigenvalues, f.eigenvectors)
+
+
+def eigvalsh(
+    a: Any, UPLO: str = "L", *, b: Any = None, subset_by_index: Any = None, errors: str = "raise"
+) -> da.Array:
+    """The eigenvalues of ``eigh`` alone, which costs less."""
+    return Eigenvalues(a, UPLO, b=b, subset_by_index=subset_by_index, errors=errors).eigenvalues
+
+
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    *,
+    errors: str = "raise",
+) -> Any:
+    """``(U, S, Vh)``, or without ``compute_uv`` only S.
+
+    For a long matrix pass ``full_matrices=False``, or one of U and Vh is a huge square.
+    """
+    if not checks.flag("compute_uv", compute_uv):
+        return SingularValues(a, full_matrices, hermitian=hermitian, errors=errors).S
+    f = SVD(a, full_matrices, hermitian=hermitian, errors=errors)
+    return SVDResult(f.U, f.S, f.Vh)
+
+
+def svdvals(x: Any, /, *, errors: str = "raise") -> da.Array:
+    """The singular values, in descending order."""
+    return SingularValues(x, errors=errors).S
 
 
 def _system(a: Any, b: Any) -> tuple[da.Array, da.Array]:

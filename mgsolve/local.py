@@ -17,7 +17,7 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array, on_gpu
 from mgsolve.kernels import drivers
 
-__all__ = ["cholesky", "lu", "solve"]
+__all__ = ["cholesky", "eigh", "lu", "qr", "solve", "svd"]
 
 
 def cholesky(a: Any) -> tuple[Array, Array]:
@@ -36,6 +36,21 @@ def solve(a: Any, b: Any) -> tuple[Array, Array]:
     checks.right_hand_side(a.shape, b.shape)
     x, info = _run(drivers.solve, a=a, b=b[:, None] if b.ndim == 1 else b)
     return x[..., 0] if b.ndim == 1 else x, info
+
+
+def qr(a: Any) -> tuple[Array, Array, Array]:
+    """``Q, R, info`` with a = Q R, reduced."""
+    return _run(drivers.qr, a=_matrices(a, square=False))
+
+
+def eigh(a: Any) -> tuple[Array, Array, Array]:
+    """``w, V, info`` with a = V diag(w) Vᴴ and w ascending. Only the lower triangle is read."""
+    return _run(drivers.eigh, a=_matrices(a, square=True))
+
+
+def svd(a: Any) -> tuple[Array, Array, Array, Array]:
+    """``U, S, Vh, info`` with a = U diag(S) Vh, reduced, and S descending."""
+    return _run(drivers.svd, a=_matrices(a, square=False))
 
 
 def _array(name: str, value: Any) -> Array:

@@ -6,9 +6,11 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 from dask.base import is_dask_collection
 
 from mgsolve import checks
+from mgsolve.backends import move
 from mgsolve.backends.protocol import on_gpu
 from mgsolve.flow.arrays import Chunks, require_task_graphs
 
@@ -17,15 +19,44 @@ _WHOLE = 8192**2
 _SIDE = 4096
 
 
-def matrices(a: Any, square: bool) -> da.Array:
-    array = _lazy("a", a)
-    _require_known("a", array)
-    checks.matrices("a", array.shape, square)
+def matrices(a: Any, square: bool, name: str = "a") -> da.Array:
+    array = lazy(name, a)
+    _require_known(name, array)
+    checks.matrices(name, array.shape, square)
     return array
 
 
+def alike(a: da.Array, b: da.Array) -> list[da.Array]:
+    """Two stacks of matrices of one size, broadcast to one batch."""
+    if a.shape[-2:] != b.shape[-2:]:
+        raise ValueError(f"a has shape {a.shape} and b {b.shape}; pass matrices of the same size.")
+    checks.right_hand_side(a.shape, b.shape)
+    if math.isnan(a.size + b.size):
+        raise ValueError("The batch has unknown chunk sizes; call .compute_chunk_sizes() first.")
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    if a.shape != shape:  # The first decides the chunks of the batch.
+        pairs = zip(da.broadcast_to(a, shape).chunks, da.broadcast_to(b, shape).chunks, strict=True)
+        batch = [max(pair, key=len) for pair in pairs][:-2]
+        a = rechunked(da.broadcast_to(a, shape), (*batch, *a.chunks[-2:]))
+    return [a, da.broadcast_to(b, shape)]
+
+
+def per_matrix(name: str, value: Any, vectors: da.Array) -> da.Array:
+    """An option with a value for each of ``vectors``, in their type of chunk."""
+    array = lazy(name, value)
+    pairs = zip(array.shape[::-1], vectors.shape[-2::-1], strict=False)
+    fits = array.ndim < vectors.ndim and all(ours in (1, theirs) for ours, theirs in pairs)
+    if array.dtype.kind == "c" or not fits:
+        raise ValueError(
+            f"{name} has shape {array.shape} and dtype {array.dtype}; pass a real number, or real "
+            f"numbers that broadcast to the batch's shape, {vectors.shape[:-1]}."
+        )
+    meta = meta_from_array(vectors, array.ndim, array.dtype)
+    return array.map_blocks(move, holds_cupy(vectors), meta=meta)
+
+
 def right_hand_side(b: Any, a_shape: tuple[Any, ...]) -> da.Array:
-    array = _lazy("b", b)
+    array = lazy("b", b)
     _require_known("b", array)
     checks.right_hand_side(a_shape, array.shape)
     return array
@@ -60,7 +91,7 @@ def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
     return array.rechunk(changes, method="tasks")
 
 
-def _lazy(name: str, value: Any) -> da.Array:
+def lazy(name: str, value: Any) -> da.Array:
     require_task_graphs()
     checks.dense(name, value)
     if not isinstance(value, da.Array):
@@ -87,7 +118,10 @@ def _from_memory(name: str, value: Any) -> da.Array:
     array = value if on_gpu(value) else np.asarray(value)
     checks.working_dtype(**{name: array})
     core = array.shape[-2:]
-    sides = (-1 if math.prod(core) <= _WHOLE else _SIDE,) * len(core)
+    # A long, narrow matrix is cut along its length only.
+    sides = (
+        -1 if math.prod(core) <= _WHOLE else max(_SIDE, _SIDE**2 // min((*core, 1)[:2])),
+    ) * len(core)
     chunks = ("auto",) * (array.ndim - len(core)) + sides if array.size else -1
     # Naming a CuPy array by its contents would copy it to the host.
     return da.from_array(array, chunks, name=False if on_gpu(array) else None, asarray=False)

@@ -23,10 +23,14 @@ def tiles(size):
     return dask.config.set({"mgsolve.tile-size": size})
 
 
-def public_matrix(name):
+def public_file(name):
     if not DATA.is_dir():
-        pytest.skip("the public test matrices are not in ../shared/data")
-    return scipy.io.mmread(DATA / f"{name}.mtx", spmatrix=False).toarray()
+        pytest.skip("the public test data are not in ../shared/data")
+    return DATA / name
+
+
+def public_matrix(name):
+    return scipy.io.mmread(public_file(f"{name}.mtx"), spmatrix=False).toarray()
 
 
 def adjoint(a):
@@ -126,3 +130,53 @@ def inverse_ratio(a, inverse):
     eps, n = np.finfo(inverse.dtype).eps, a.shape[-1]
     a, inverse = _widen(a, inverse)
     return _worst(np.eye(n) - inverse @ a, norm(a) * norm(inverse), n, eps)
+
+
+def spectral_types(m, n, dtype, hermitian=False):
+    """One stack of LAPACK's types for QR, eigenvalues and singular values."""
+    eps, wide, k = float(np.finfo(dtype).eps), np.result_type(dtype, np.float64), min(m, n)
+    small = float(np.finfo(dtype).tiny) / eps
+    u = np.linalg.qr(gaussian((m, k), wide, 1)).Q
+    v = u if hermitian else np.linalg.qr(gaussian((n, k), wide, 2)).Q
+    signs = np.where(np.arange(k) % 3 == 1, -1, 1)
+    even, first = np.linspace(1, eps, k), np.arange(k) == 0
+    spectra = even, np.geomspace(1, eps, k), np.where(first, 1, eps), np.where(first, eps, 1)
+    spectra += np.where(np.arange(k) < k // 2, even, 0), 1 + eps * np.arange(k)
+    types = [(u * (signs * values)) @ adjoint(v) for values in spectra]
+    grade = np.geomspace(1, eps, n)
+    types += [types[0] * grade * (grade[:, None] if hermitian else 1)]
+    types += [types[0] * small, types[0] / small / 8, np.zeros((m, n)), np.ones((m, n))]
+    types += [np.eye(m, n), np.eye(m, n) * np.geomspace(eps, 1, n)]
+    a = np.stack(types)
+    return (a / 2 + adjoint(a) / 2 if hermitian else a).astype(dtype)
+
+
+def orthogonality_ratio(q):
+    """Of the columns."""
+    eps, (wide,) = np.finfo(q.dtype).eps, _widen(q)
+    return _worst(np.eye(q.shape[-1]) - adjoint(wide) @ wide, q.shape[-2], eps)
+
+
+def product_ratio(a, left, right):
+    """``factor_ratio`` with the longer side for n, as LAPACK has it for QR and the SVD."""
+    return factor_ratio(a, left, right) * a.shape[-1] / max(*a.shape[-2:], 1)
+
+
+def assert_qr(a, q, r):
+    assert not np.tril(r, -1).any()
+    assert product_ratio(a, q, r) < THRESHOLD
+    assert orthogonality_ratio(q) < THRESHOLD
+
+
+def assert_eigh(a, w, v):
+    assert (np.diff(w) >= 0).all()
+    assert factor_ratio(a, v, w[..., None].astype(float) * adjoint(v)) < 60
+    assert orthogonality_ratio(v) < 60
+
+
+def assert_svd(a, u, s, vh):
+    k = s.shape[-1]
+    assert (np.diff(s) <= 0).all()
+    assert (s >= 0).all()
+    assert product_ratio(a, u[..., :k], s[..., None].astype(float) * vh[..., :k, :]) < 50
+    assert max(orthogonality_ratio(u), orthogonality_ratio(adjoint(vh))) < 50

@@ -9,6 +9,8 @@ from mgsolve.backends import select
 from tests.matrices import (
     THRESHOLD,
     adjoint,
+    assert_eigh,
+    assert_svd,
     cholesky_ratio,
     factor_ratio,
     gaussian,
@@ -181,6 +183,49 @@ def test_lu_breaks_ties_and_passes_zero_pivots_as_lapack_does(run, dtype, n):
     np.testing.assert_array_equal(codes, info)
     assert np.isnan(x[info != 0]).all()
     assert solve_ratio(a[info == 0], x[info == 0], b[info == 0]) < THRESHOLD
+
+
+@shapes
+@pytest.mark.parametrize("extra", [(9, 0), (0, 9)], ids=["tall", "wide"])
+def test_geqrf_is_lapacks(run, dtype, batch, n, extra):
+    a = gaussian((*batch, n + extra[0], n + extra[1]), dtype)
+
+    def work(backend, a):
+        factor = backend.copy(a)
+        return factor, backend.geqrf(factor)
+
+    factor, tau = run(work, a)
+    h, wanted = np.linalg.qr(a, "raw")
+    close = 1e3 * n * np.finfo(dtype).eps
+    np.testing.assert_allclose(factor, h.swapaxes(-1, -2), atol=close, strict=True)
+    np.testing.assert_allclose(tau, wanted, atol=close, strict=True)
+
+
+@shapes
+def test_heevd_and_gesvd(run, dtype, batch, n):
+    a = gaussian((*batch, n, n), dtype) / max(n, 1)
+    square = a + adjoint(a)
+
+    def work(backend, a, lower):
+        info, v = zero_codes(backend, a), backend.copy(lower)
+        values = (
+            backend.heevd(backend.copy(lower), info, False),
+            backend.gesvd(backend.copy(a), info, False)[1],
+        )
+        return (
+            *values,
+            backend.heevd(v, info, True),
+            v,
+            *backend.gesvd(backend.copy(a), info, True),
+            info,
+        )
+
+    only_w, only_s, w, v, u, s, vh, info = run(work, a, np.tril(square))
+    assert not info.any()
+    assert_eigh(square, w, v)
+    assert_svd(a, u, s, vh)
+    for alone, beside in (only_w, w), (only_s, s):
+        np.testing.assert_allclose(alone, beside, atol=THRESHOLD * np.finfo(dtype).eps * n**0.5)
 
 
 def test_permute_applies_the_swaps_and_undoes_them(run):

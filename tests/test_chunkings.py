@@ -11,6 +11,9 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 import mgsolve as mg
 from tests.matrices import (
     THRESHOLD,
+    assert_eigh,
+    assert_qr,
+    assert_svd,
     cholesky_ratio,
     gaussian,
     inverse_ratio,
@@ -91,6 +94,27 @@ def test_cholesky(device, data, batch, n, dtype, tile, upper):
     assert inverse_ratio(a, computed(f.inv())) < THRESHOLD
 
 
+@given(st.data(), batches, st.integers(0, 14), st.integers(0, 4), dtypes, tile_sizes, st.booleans())
+def test_qr_svd_and_least_squares(device, data, batch, m, n, dtype, tile, wide):
+    a = gaussian((*batch, n, m) if wide else (*batch, m, n), dtype)
+    b, full = gaussian((a.shape[-2], 2), dtype, 1), data.draw(st.booleans())
+    left, right = chunked(data, a), chunked(data, b)
+    with tiles(tile):
+        qr, svd = mg.qr(left, "complete" if full else "reduced"), mg.svd(left, full)
+        x = mg.lstsq(left, right).x
+    assert_qr(a, *map(computed, qr))
+    assert_svd(a, *map(computed, svd))
+    np.testing.assert_allclose(computed(x), np.linalg.pinv(a) @ b, atol=1e4 * np.finfo(dtype).eps)
+
+
+@given(st.data(), batches, st.integers(0, 6), dtypes, tile_sizes, st.sampled_from("LU"))
+def test_eigh(device, data, batch, n, dtype, tile, uplo):
+    a = positive((*batch, n, n), dtype)
+    with tiles(tile):
+        result = mg.eigh(chunked(data, np.tril(a) if uplo == "L" else np.triu(a)), uplo)
+    assert_eigh(a, *map(computed, result))
+
+
 def filtered(a, keep):
     """The matrices where ``keep`` is true, in chunks of unknown size."""
     return da.from_array(a, (3, -1, -1))[da.from_array(keep, 3)]
@@ -106,6 +130,9 @@ def test_batch_axes_of_unknown_size(strategy):
         (mg.solve(left, right), np.linalg.solve(a[KEEP], b[KEEP])),
         (mg.solve(left, b[0, :, 0]), np.linalg.solve(a[KEEP], b[0, :, 0])),
         (mg.solve(a[0], right), np.linalg.solve(a[0], b[KEEP])),
+        (mg.eigvalsh(left), np.linalg.eigvalsh(a[KEEP])),
+        (mg.lstsq(left, right).x, np.linalg.solve(a[KEEP], b[KEEP])),
+        (mg.lstsq(a[0], right, nan_policy="omit").x, np.linalg.solve(a[0], b[KEEP])),
         (mg.cholesky(left), np.linalg.cholesky(a[KEEP])),
         (mg.inv(left, errors="nan"), np.linalg.inv(a[KEEP])),
     ]:

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster, get_task_stream, wait
 from numpy.testing import assert_allclose
 
 import mgsolve as mg
-from tests.matrices import gaussian, positive, tiles
+from tests.matrices import assert_eigh, assert_qr, assert_svd, gaussian, positive, tiles
 from tests.processes import background
 
 A, B = positive((24, 24)), gaussian((24, 3))
@@ -46,6 +46,18 @@ def test_every_method_on_a_cluster(client, factor, tile):
     assert 1 <= rcond * np.linalg.cond(A, 1) + 1e-12 < 3
     assert info == 0
     assert_allclose(client.compute(f).result().solve(B), X)
+
+
+@pytest.mark.parametrize(("tile", "n"), [("auto", 3), (2, 7), (3, 3)])
+def test_orthogonal_factorizations_on_a_cluster(client, tile, n):
+    a, square = A[:, :n], da.from_array(A, 7)
+    with tiles(tile):
+        qr, svd, eigh = dask.persist(mg.QR(a), mg.SVD(a.T), mg.Eigh(square))
+        fit = mg.lstsq(a, np.where(B > 1, np.nan, a @ np.ones((n, 3))), nan_policy="omit")
+    assert_qr(a, *dask.compute(qr.Q(), qr.R))
+    assert_svd(a.T, *dask.compute(svd.U, svd.S, svd.Vh))
+    assert_eigh(A, *dask.compute(eigh.eigenvalues, eigh.eigenvectors))
+    assert_allclose(fit.x, np.ones((n, 3)))
 
 
 @pytest.mark.parametrize("chunks", [(7, 3, 3), (7, 2, 2)])

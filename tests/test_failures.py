@@ -30,6 +30,20 @@ RESULTS = {
     "det": lambda a, errors: mg.det(a, errors=errors),
     "sign": lambda a, errors: mg.slogdet(a, errors=errors).sign,
     "logabsdet": lambda a, errors: mg.slogdet(a, errors=errors).logabsdet,
+    "Q": lambda a, errors: mg.qr(a[..., 1:], "complete", errors=errors).Q,
+    "R": lambda a, errors: mg.qr(a[..., 4:], "complete", errors=errors).R,
+    "tau": lambda a, errors: mg.qr(a, "raw", errors=errors)[1],
+    "apply_q": lambda a, errors: mg.QR(a, errors=errors).apply_q(np.ones(5)),
+    "qr solve": lambda a, errors: mg.QR(a, errors=errors).solve(np.ones(5)),
+    "eigenvectors": lambda a, errors: abs(mg.eigh(a, errors=errors).eigenvectors),
+    "eigvalsh": lambda a, errors: mg.eigvalsh(a, errors=errors),
+    "eigvalsh of b": lambda a, errors: mg.eigvalsh(np.eye(5), b=a, errors=errors),
+    "U": lambda a, errors: abs(mg.svd(a[..., 3:], errors=errors).U),
+    "Vh": lambda a, errors: abs(mg.svd(a[..., 3:, :], errors=errors).Vh),
+    "svdvals": lambda a, errors: mg.svdvals(a, errors=errors),
+    "lstsq": lambda a, errors: mg.lstsq(a[..., 4:], np.ones(5), errors=errors).x,
+    "residuals": lambda a, errors: mg.lstsq(a[..., 2:], np.ones(5), errors=errors).residuals,
+    "pinv": lambda a, errors: mg.pinv(a, errors=errors),
 }
 
 

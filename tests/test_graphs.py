@@ -54,7 +54,9 @@ def test_building_computes_nothing(tile):
     a = da.ones((6, 6)).map_blocks(forbidden, meta=np.empty((0, 0)))
     with tiles(tile), dask.config.set(scheduler=forbidden):
         results = all_results(mg.LU(a)) + all_results(mg.Cholesky(a))
-        results += [f(a) for f in (mg.cholesky, mg.inv, mg.det)]
+        results += [f(a) for f in (mg.cholesky, mg.inv, mg.det, mg.pinv, mg.matrix_rank)]
+        results += [*mg.qr(a), *mg.eigh(a, b=a), *mg.svd(a[:, :2]), *mg.lstsq(a, a)]
+        results += mg.lstsq(a[:, :2], a, nan_policy="omit")
         results += [f(a, a) for f in (mg.solve, mg.solve_triangular)]
         assert mg.explain(mg.LU, a).task_count
     assert all(isinstance(x, da.Array) for x in results)

@@ -8,6 +8,9 @@ import mgsolve as mg
 from tests.matrices import (
     SIZES,
     THRESHOLD,
+    assert_eigh,
+    assert_qr,
+    assert_svd,
     cholesky_ratio,
     gaussian,
     host,
@@ -15,6 +18,7 @@ from tests.matrices import (
     lu_ratio,
     positive,
     solve_ratio,
+    spectral_types,
 )
 
 
@@ -60,3 +64,31 @@ def test_nested_lists():
     lower, info = mg.local.cholesky([[4, 0], [0, 9]])
     assert_array_equal(lower, np.diag([2.0, 3.0]), strict=True)
     assert info == 0
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_orthogonal_factorizations(xp, dtype, n):
+    def results(call, a):
+        *found, info = call(xp.asarray(a))
+        assert (info.shape, info.dtype, info.any()) == (a.shape[:-2], np.int32, False)
+        return map(host, found)
+
+    a = spectral_types(n, n, dtype, hermitian=True)
+    assert_eigh(a, *results(mg.local.eigh, np.tril(a)))
+    for shape in (n, n), (n + 3, n), (n, n + 3):
+        a = spectral_types(*shape, dtype)
+        assert_qr(a, *results(mg.local.qr, a))
+        assert_svd(a, *results(mg.local.svd, a))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("qr", (4, 3)), ("eigh", (3, 3)), ("svd", (3, 3)), ("svd", (4, 3)), ("svd", (3, 4))],
+)
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_not_finite_marks_one_matrix_alone(xp, name, shape, bad):
+    a = gaussian((3, *shape))
+    a[1, 2, 0] = bad
+    *found, info = map(host, getattr(mg.local, name)(xp.asarray(a)))
+    assert info.tolist() == [0, mg.NOT_FINITE, 0]
+    assert all(np.isnan(x).reshape(3, -1).mean(1).tolist() == [0, 1, 0] for x in found)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mgsolve as mg
-from mgsolve import plan
 from mgsolve.flow.tasks import TaskWriter
+from mgsolve.plan.factors import watch
 from tests.matrices import gaussian, positive, solve_ratio, tiles
 
 
@@ -50,7 +50,7 @@ def test_explain_takes_functions_and_their_options():
 def test_the_count_behind_refusals_is_the_graphs(factor, across):
     a = da.ones((2 * across, 2 * across), chunks=2)
     b = da.ones((2 * across, 1), chunks=2)
-    with tiles(2), plan.watch() as layouts:
+    with tiles(2), watch() as layouts:
         f = factor(a)
     x = f.solve(b)
     assert layouts[0].factor_tasks == len(f.__dask_graph__()) - len(a.dask)

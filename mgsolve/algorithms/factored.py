@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.status import column_sums, one_norm
@@ -14,26 +16,33 @@ from mgsolve.kernels.tiles import identity
 class Factored:
     tiles: Tiles
     info: Value
-    norm: Value
-    """The 1-norm of the matrix that was factored."""
+    norm: Value = None
+    """The 1-norm of the matrix that was factored, where it is kept."""
     steps: Sequence[tuple[Value, ...]] = ((),)
     """What each step made besides its tiles, such as pivots."""
+    spectrum: tuple[Value, ...] = ()
+    """What an eigenvalue or singular value solver made besides its tile."""
 
-    def values(self) -> tuple[Value, ...]:
-        extras = (value for step in self.steps for value in step)
-        return (*self.tiles.values.values(), self.info, self.norm, *extras)
+    def values(self) -> list[Value]:
+        found: list[Value] = []
+        self.map(found.append)
+        return found
+
+    def pack(self) -> tuple[Any, ...]:
+        """A factor of one tile as plain tuples, which Dask can size, send and spill."""
+        return self.tiles[0, 0], self.info, self.norm, self.steps[0], self.spectrum
 
     @classmethod
-    def of_one_tile(cls, values: tuple[Value, ...]) -> Factored:
-        """Undo ``values``."""
-        tile, info, norm, *extras = values
-        return cls(Tiles.whole(tile), info, norm, [tuple(extras)])
+    def unpack(cls, packed: tuple[Any, ...]) -> Factored:
+        tile, info, norm, step, spectrum = packed
+        return cls(Tiles.whole(tile), info, norm, [step], spectrum)
 
     def map(self, change: Callable[[Value], Value]) -> Factored:
         tiles = self.tiles.blank()
         tiles.values = {position: change(tile) for position, tile in self.tiles.values.items()}
+        norm = None if self.norm is None else change(self.norm)
         steps = [tuple(map(change, step)) for step in self.steps]
-        return Factored(tiles, change(self.info), change(self.norm), steps)
+        return Factored(tiles, change(self.info), norm, steps, tuple(map(change, self.spectrum)))
 
 
 Solver = Callable[[Factored, list[Value]], list[Value]]
@@ -50,10 +59,21 @@ def codes(F: Factored) -> Value:
     return F.info
 
 
-def solve_identity(F: Factored, solve: Solver) -> Tiles:
-    X = F.tiles.blank()
-    for j in range(X.count):
-        B = [identity(F.info, X.span(i, j), X.dtype) for i in range(len(X.row_spans))]
-        for i, tile in enumerate(solve(F, B)):
+def by_columns(
+    rows: tuple[int, ...], columns: tuple[int, ...], dtype: Any, make: Callable[[int, int], Any]
+) -> Tiles:
+    """A result whose block column between two edges has the tiles ``make(left, right)``."""
+    X = Tiles(rows, columns, dtype)
+    for j, span in enumerate(itertools.pairwise(columns)):
+        for i, tile in enumerate(make(*span)):
             X[i, j] = tile
     return X
+
+
+def identity_column(F: Factored, left: int, right: int) -> list[Value]:
+    return [identity(F.info, (*rows, left, right), F.tiles.dtype) for rows in F.tiles.row_spans]
+
+
+def solve_identity(F: Factored, solve: Solver) -> Tiles:
+    A = F.tiles
+    return by_columns(A.rows, A.columns, A.dtype, lambda *span: solve(F, identity_column(F, *span)))

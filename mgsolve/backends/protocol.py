@@ -7,9 +7,9 @@ from typing import Any, Literal, Protocol, TypeVar
 Array = Any
 """A NumPy or CuPy array. Matrices come as stacks, of shape ``(..., m, n)``."""
 
-Part = Literal["full", "lower", "strict", "hermitian"]
+Part = Literal["full", "lower", "strict", "hermitian", "unit"]
 """What is read of a matrix: all of it, or its lower triangle with the diagonal, without the
-diagonal, or with the diagonal's real part."""
+diagonal, with the diagonal's real part, or with ones in the diagonal's place."""
 
 T = TypeVar("T")
 
@@ -31,6 +31,9 @@ class Backend(Protocol):
 
     xp: Any
     """NumPy or CuPy."""
+
+    reflector_block: int
+    """How many Householder reflectors are best applied at once."""
 
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         """Call ``work``. Every other method is called from within it.
@@ -74,6 +77,18 @@ class Backend(Protocol):
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
         """Screen ``a`` and return a⁻¹b and info, without keeping the factor."""
 
+    def geqrf(self, a: Array) -> Array:
+        """Overwrite the m×n ``a`` with R and the reflectors, and return their min(m, n) factors."""
+
+    def heevd(self, a: Array, info: Array, vectors: bool) -> Array:
+        """The ascending eigenvalues from the lower triangle. ``a`` becomes the vectors, if wanted.
+
+        Here and in ``gesvd``, ``a`` is a whole array of squares, finite and of norm near 1 or 0.
+        """
+
+    def gesvd(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array, Array]:
+        """U, S and Vᴴ, destroying ``a``. Without ``vectors``, U and Vᴴ are 0×0."""
+
     def blank(self, a: Array, info: Array, *, singular: bool = True) -> None:
         """Fill with NaN the matrices with a nonzero code, or unless ``singular`` a negative one.
 
@@ -102,6 +117,9 @@ class Backend(Protocol):
         self, c: Array, a: Array, b: Array, out: Array, *, transa: str = "N", transb: str = "N"
     ) -> None:
         """Write c − op(a) op(b) to ``out``, which may be ``c`` itself."""
+
+    def matmul(self, a: Array, b: Array, *, transa: str = "N", transb: str = "N") -> Array:
+        """op(a) op(b), as an array that may be overwritten."""
 
     def herk(self, c: Array, a: Array) -> None:
         """Subtract a aᴴ from the lower triangle of ``c``."""

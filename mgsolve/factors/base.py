@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -18,11 +18,14 @@ from mgsolve.backends import move
 from mgsolve.factors.batched import BatchedStore
 from mgsolve.factors.blocked import BlockedStore
 from mgsolve.factors.report import Report, gather_report
-from mgsolve.factors.store import Factorize, Reader, Store
+from mgsolve.factors.store import Factorize, Reader, Store, Sweep
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import sizes
 from mgsolve.kernels.gate import Gate
-from mgsolve.plan import Layout, Scheme, plan
+from mgsolve.plan.factors import plan
+from mgsolve.plan.grids import most
+from mgsolve.plan.layout import Layout
+from mgsolve.plan.schemes import Scheme
 
 
 class Factor:
@@ -37,23 +40,24 @@ class Factor:
     _gpu: bool
 
     def _start(
-        self, a: da.Array, factorize: Factorize, errors: str, layout: Layout | None = None
+        self,
+        a: da.Array,
+        factorize: Factorize,
+        errors: str,
+        dtype: np.dtype | None = None,
+        others: Sequence[da.Array] = (),
     ) -> None:
-        layout = layout or self._plan(a, checks.working_dtype(a=a), errors)
+        checks.errors(errors)
+        layout = plan(self._scheme, a.chunks, checks.working_dtype(a=a) if dtype is None else dtype)
+        self._build([a, *others], factorize, errors, layout)
+
+    def _build(
+        self, arrays: list[da.Array], factorize: Factorize, errors: str, layout: Layout
+    ) -> Self:
         kind = BlockedStore if layout.tile else BatchedStore
-        store = kind.build(type(self).__name__.lower(), factorize, a, layout)
-        vars(self).update(_store=store, _errors=errors, _gpu=operands.holds_cupy(a))
-
-    @classmethod
-    def _plan(cls, a: da.Array, dtype: np.dtype, errors: str) -> Layout:
-        checks.option("errors", errors, ("raise", "nan"))
-        return plan(cls._scheme, a.chunks, dtype)
-
-    @classmethod
-    def _planned(cls, a: da.Array, factorize: Factorize, errors: str, layout: Layout) -> Self:
-        factor = object.__new__(cls)
-        factor._start(a, factorize, errors, layout)
-        return factor
+        store = kind.build(type(self).__name__.lower(), factorize, arrays, layout)
+        vars(self).update(_store=store, _errors=errors, _gpu=any(map(operands.holds_cupy, arrays)))
+        return self
 
     @property
     def info(self) -> da.Array:
@@ -75,9 +79,8 @@ class Factor:
             raise errors.failure(report.indices, report.info, report.failed, self._cause)
 
     def __repr__(self) -> str:
-        layout = self._store.layout
-        strategy = f"blocked in tiles of {layout.columns[1]}" if layout.tile else "batched"
-        return f"<{type(self).__name__} of shape {layout.shape}, {layout.dtype}, {strategy}>"
+        layout = self._layout
+        return f"<{type(self).__name__} of shape {self._shape}, {layout.dtype}, {layout.strategy}>"
 
     def __setattr__(self, name: str, value: Any = None) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; make a new one.")
@@ -87,6 +90,10 @@ class Factor:
     @property
     def _layout(self) -> Layout:
         return self._store.layout
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self._layout.shape
 
     @property
     def _real_dtype(self) -> np.dtype:
@@ -102,18 +109,29 @@ class Factor:
         core = sizes(self._layout.rows), sizes(self._layout.columns)
         return self._read(label, reader, core, self._layout.dtype, allow_singular)
 
+    def _read_columns(self, label: str, reader: Reader, columns: tuple[int, ...]) -> da.Array:
+        """A result with the factor's rows, each block column of which costs about one solve."""
+        layout = self._layout
+        layout.admit(layout.blocks * (len(columns) - 1) * layout.solve_tasks)
+        size = most(layout.batch) * layout.height * columns[1] * layout.dtype.itemsize
+        layout.admit(0, layout.tile_bytes + size)
+        return self._read(label, reader, (sizes(layout.rows), sizes(columns)), layout.dtype)
+
     def _solve(self, solver: Solver, b: Any) -> da.Array:
-        b = operands.right_hand_side(b, self._layout.shape)
+        return self._sweep(Sweep(solver, self._layout.rows, self._layout.rows), b)
+
+    def _sweep(self, sweep: Sweep, b: Any) -> da.Array:
+        b = operands.right_hand_side(b, self._shape)
         dtype = checks.working_dtype(a=self._layout, b=b)
         gate = Gate(self._errors, self._cause, False, dtype, self._gpu or operands.holds_cupy(b))
-        return operands.as_columns(b, lambda b: self._store.solve(solver, b, gate))
+        return operands.as_columns(b, lambda b: self._store.solve(sweep, b, gate))
 
     def _invert(self, solve_transposed: Solver, conjugate: bool) -> da.Array:
         """Solve X A = I, so that X A is as near to I as LAPACK's inverses make it."""
-        layout = self._layout
-        layout.admit(layout.blocks * layout.across * layout.solve_tasks)
-        inverse = self._read_matrix("inv", partial(solve_identity, solve=solve_transposed))
-        return operands.transposed(inverse, conjugate)
+        reader = partial(solve_identity, solve=solve_transposed)
+        return operands.transposed(
+            self._read_columns("inv", reader, self._layout.columns), conjugate
+        )
 
     def _estimate(self, solve: Solver, solve_adjoint: Solver, allow_singular: bool) -> da.Array:
         layout = self._layout

@@ -7,30 +7,32 @@ from typing import Any
 
 import dask.array as da
 
-from mgsolve.algorithms.factored import Factored, Solver
+from mgsolve.algorithms.factored import Factored
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
-from mgsolve.factors.store import Factorize, Reader, Store
+from mgsolve.factors.store import Factorize, Reader, Store, Sweep
 from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, known_origins, layer_name
 from mgsolve.flow.record import Tiles
 from mgsolve.kernels.broadcast import fold
 from mgsolve.kernels.gate import Gate, deliver, deliver_solution
-from mgsolve.kernels.tiles import checked
+from mgsolve.kernels.tiles import checked, stack
 from mgsolve.operands import rechunked
-from mgsolve.plan import Layout, plan_sides
+from mgsolve.plan.layout import Layout
+from mgsolve.plan.sides import plan_sides
 
 
 class BatchedStore(Store):
-    """One task for each chunk holds the plain tuple ``Factored.values()``."""
+    """One task for each chunk holds the plain tuple ``Factored.pack()``."""
 
     @classmethod
-    def build(cls, label: str, factorize: Factorize, a: da.Array, layout: Layout) -> BatchedStore:
-        a = _whole(a, layout)
+    def build(
+        cls, label: str, factorize: Factorize, arrays: list[da.Array], layout: Layout
+    ) -> BatchedStore:
+        arrays = [_whole(a, layout) for a in arrays]
         options = {"factorize": factorize, "shape": (layout.m, layout.n), "dtype": layout.dtype}
-        name = layer_name(label, a.name, layout.device, options)
-        return cls(
-            layout, chunkwise(name, layout.device, _factor, options, "ij", _operand(a, "ij"))
-        )
+        name = layer_name(label, [a.name for a in arrays], layout.device, options)
+        operands = (_operand(a, "ij") for a in arrays)
+        return cls(layout, chunkwise(name, layout.device, _factor, options, "ij", *operands))
 
     def keys(self) -> list[Any]:
         return [(self.layer.name, *index, 0, 0) for index in blocks(self.layout.batch)]
@@ -45,12 +47,13 @@ class BatchedStore(Store):
         layer = chunkwise(name, self.layout.device, _read, options, "ij"[: len(core)], *operands)
         return layer.array((*self.layout.batch, *core), gate.dtype, gate.gpu)
 
-    def solve(self, solver: Solver, b: da.Array, gate: Gate) -> da.Array:
-        sides, solution = plan_sides(self.layout, b.chunks, gate.dtype)
+    def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
+        rows = sweep.given, (0, sweep.solved[-1])
+        sides, solution = plan_sides(self.layout, b.chunks, gate.dtype, *rows)
         b = rechunked(b, sides)
         shared = math.prod(map(len, solution)) > self.layout.blocks
         factor = self._operand(self.layer.unfusable() if shared else self.layer, "ii")
-        options = {"solver": solver, "paired": self.paired_axes(b), "gate": gate}
+        options = {"sweep": sweep, "paired": self.paired_axes(b), "gate": gate}
         name = layer_name("solve", self.layer.name, b.name, options)
         operands = factor, _operand(b, "ij"), self._origins(gate)
         layer = chunkwise(name, self.layout.device, _solve, options, "ij", *operands)
@@ -67,7 +70,7 @@ def solve_once(a: da.Array, b: da.Array, layout: Layout, gate: Gate) -> da.Array
     """Factor and solve in one call that keeps no factor, or None if that would factor twice."""
     if layout.tile or math.isnan(sum(layout.shape)):
         return None
-    sides, solution = plan_sides(layout, b.chunks, gate.dtype)
+    sides, solution = plan_sides(layout, b.chunks, gate.dtype, layout.rows, layout.rows)
     if math.prod(map(len, solution)) > layout.blocks:
         return None
     a, b = _whole(a, layout), rechunked(b, sides)
@@ -87,26 +90,28 @@ def _operand(array: da.Array, core: str) -> Operand:
     return Operand(Layer.of(array), array.numblocks, core)
 
 
-def _factor(a: Array, *, factorize: Factorize, shape: tuple[int, int], dtype: Any) -> Any:
-    return factorize(Tiles.whole(checked(a, shape, dtype).astype(dtype, copy=False))).values()
+def _factor(*chunks: Array, factorize: Factorize, shape: tuple[int, int], dtype: Any) -> Any:
+    given = (checked(a, shape, dtype).astype(dtype, copy=False) for a in chunks)
+    return factorize(*map(Tiles.whole, given)).pack()
 
 
 def _read(values: Any, origin: Any, *, reader: Reader, gate: Gate) -> Array:
     # Dask passes a list of the chunks along a label that the result lacks.
     while isinstance(values, list):
         values = values[0]
-    F = Factored.of_one_tile(values)
+    F = Factored.unpack(values)
     result = reader(F)
     return deliver(result[0, 0] if isinstance(result, Tiles) else result, F.info, origin, gate=gate)
 
 
 def _solve(
-    values: Any, b: Array, origin: Any, *, solver: Solver, paired: tuple[int, ...], gate: Gate
+    values: Any, b: Array, origin: Any, *, sweep: Sweep, paired: tuple[int, ...], gate: Gate
 ) -> Array:
-    F = Factored.of_one_tile(values)
-    checked(b, (F.tiles.rows[-1], b.shape[-1]), gate.dtype)
-    (x,) = solver(F, [fold(b.astype(gate.dtype, copy=False), F.info.shape, paired)])
-    return deliver_solution(x, F.info, origin, b.shape[:-2], b.shape[-1], gate=gate)
+    F = Factored.unpack(values)
+    checked(b, (sweep.given[-1], b.shape[-1]), gate.dtype)
+    X = sweep.solver(F, [fold(b.astype(gate.dtype, copy=False), F.info.shape, paired)])
+    x = X[0] if len(X) == 1 else stack(*X)
+    return deliver_solution(x, sweep.codes(F), origin, b.shape[:-2], b.shape[-1], gate=gate)
 
 
 def _factor_and_solve(a: Array, b: Array, origin: Any, *, n: int, gate: Gate) -> Array:

@@ -9,8 +9,8 @@ from typing import Any
 
 import dask.array as da
 
-from mgsolve.algorithms.factored import Factored, Solver
-from mgsolve.factors.store import Factorize, Reader, Store, unknown_axes
+from mgsolve.algorithms.factored import Factored
+from mgsolve.factors.store import Factorize, Reader, Store, Sweep, unknown_axes
 from mgsolve.flow.arrays import Chunks, Layer, blocks, layer_name
 from mgsolve.flow.record import Tiles
 from mgsolve.flow.retile import Source, edges
@@ -19,7 +19,8 @@ from mgsolve.kernels.broadcast import batch_shape, load_sides
 from mgsolve.kernels.gate import Gate, deliver, deliver_solution
 from mgsolve.kernels.tiles import load
 from mgsolve.operands import rechunked
-from mgsolve.plan import Layout, plan_sides
+from mgsolve.plan.layout import Layout
+from mgsolve.plan.sides import plan_sides
 
 Index = tuple[int, ...]
 
@@ -30,18 +31,21 @@ class BlockedStore(Store):
     """References to the factor of each block of the batch."""
 
     @classmethod
-    def build(cls, label: str, factorize: Factorize, a: da.Array, layout: Layout) -> BlockedStore:
-        source = Source(a, layout.rows, layout.columns)
-        layout.admit(layout.factor_tasks + layout.blocks * source.cut_count)
-        a = rechunked(a, (*layout.batch, *a.chunks[-2:]))
-        source = Source(a, layout.rows, layout.columns)
-        name = layer_name(label, a.name, factorize, layout.tile, layout.dtype, layout.device)
+    def build(
+        cls, label: str, factorize: Factorize, arrays: list[da.Array], layout: Layout
+    ) -> BlockedStore:
+        sources = [Source(a, layout.rows, layout.columns) for a in arrays]
+        layout.admit(layout.factor_tasks + layout.blocks * sum(x.cut_count for x in sources))
+        arrays = [rechunked(a, (*layout.batch, *a.chunks[-2:])) for a in arrays]
+        sources = [Source(a, layout.rows, layout.columns) for a in arrays]
+        grid = layout.rows, layout.columns, layout.dtype, layout.device
+        name = layer_name(label, [a.name for a in arrays], factorize, grid)
         writer, factors = TaskWriter(name, layout.device), {}
         for index in blocks(layout.batch):
-            F = factorize(_load(source, index, layout))
+            F = factorize(*(_load(source, index, layout) for source in sources))
             writer.write(F.values())
             factors[index] = F.map(writer.stored)
-        return cls(layout, Layer.on(name, writer.tasks, Layer.of(a)), factors)
+        return cls(layout, Layer.on(name, writer.tasks, *map(Layer.of, arrays)), factors)
 
     def keys(self) -> list[Any]:
         refs = (ref for F in self.factors.values() for ref in F.values())
@@ -62,12 +66,12 @@ class BlockedStore(Store):
         layer = Layer.on(writer.name, writer.tasks, *inputs)
         return layer.array((*self.layout.batch, *core), gate.dtype, gate.gpu)
 
-    def solve(self, solver: Solver, b: da.Array, gate: Gate) -> da.Array:
-        sides, solution = plan_sides(self.layout, b.chunks, gate.dtype)
+    def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
+        sides, solution = plan_sides(self.layout, b.chunks, gate.dtype, sweep.given, sweep.solved)
         b = rechunked(b, (*sides[:-2], *b.chunks[-2:]))
-        name = layer_name("solve", self.layer.name, b.name, solver, gate)
+        name = layer_name("solve", self.layer.name, b.name, sweep, sides[-1], gate)
         writer, (origin, inputs) = TaskWriter(name, self.layout.device), self._origins(gate)
-        source = Source(b, self.layout.rows, edges(sides[-1]))
+        source = Source(b, sweep.given, edges(sides[-1]))
         options = {"paired": self.paired_axes(b), "dtype": gate.dtype}
         measure = bool(unknown_axes(sides))
         for index, (j, k) in itertools.product(blocks(solution[:-2]), enumerate(sides[-1])):
@@ -78,10 +82,11 @@ class BlockedStore(Store):
                 B.append(load_sides(F.info, *pieces, spans=spans, shape=(height, k), **options))
             known = tuple(axis[i] for axis, i in zip(sides, theirs, strict=False))
             batch = batch_shape(pieces[0]) if measure else known
+            info = sweep.codes(F)
             writer.write_chunks(
                 {
-                    (*index, i, j): deliver_solution(x, F.info, origin(ours), batch, k, gate=gate)
-                    for i, x in enumerate(solver(F, B))
+                    (*index, i, j): deliver_solution(x, info, origin(ours), batch, k, gate=gate)
+                    for i, x in enumerate(sweep.solver(F, B))
                 }
             )
         layer = Layer.on(name, writer.tasks, *inputs, Layer.of(b))
@@ -96,9 +101,11 @@ class BlockedStore(Store):
 
 
 def _load(source: Source, index: Index, layout: Layout) -> Tiles:
-    A, lower = Tiles(layout.rows, layout.columns, layout.dtype, placed=True), layout.scheme.triangle
+    # The tree's blocks share nothing large, so they are best left where the input lies.
+    A = Tiles(layout.rows, layout.columns, layout.dtype, placed=layout.strategy != "tree")
+    lower = layout.scheme.triangle
     for j in range(A.count):
-        for i in range(j, A.count) if lower else (0,):
+        for i in range(j if lower else 0, len(layout.rows) - 1):
             top, bottom, left, right = A.span(i, j)
             pieces, spans = source.pieces(index, i, j, lower)
             A[i, j] = load(*pieces, spans=spans, shape=(bottom - top, right - left), dtype=A.dtype)

@@ -5,9 +5,10 @@ from typing import Any
 
 import dask.array as da
 
-from mgsolve import checks, operands, plan
+from mgsolve import checks, operands
 from mgsolve.algorithms import cholesky, triangular
 from mgsolve.factors.base import Factor
+from mgsolve.plan import schemes
 
 
 class Cholesky(Factor):
@@ -17,7 +18,7 @@ class Cholesky(Factor):
     either way. ``errors`` is "raise" or "nan".
     """
 
-    _scheme = plan.CHOLESKY
+    _scheme = schemes.CHOLESKY
     _cause = "is not positive definite, from its leading minor of order {} on"
 
     def __init__(self, a: Any, upper: bool = False, *, errors: str = "raise") -> None:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, operands, plan
+from mgsolve import checks, operands
 from mgsolve.algorithms import lu
 from mgsolve.factors.base import Factor
 from mgsolve.factors.batched import solve_once
 from mgsolve.kernels.gate import Gate
+from mgsolve.plan import schemes
+from mgsolve.plan.factors import plan
 
 
 class SlogdetResult(NamedTuple):
@@ -25,7 +27,7 @@ class LU(Factor):
     for it. ``errors`` is "raise" or "nan".
     """
 
-    _scheme = plan.LU
+    _scheme = schemes.LU
     _cause = "is singular: pivot {} is exactly zero"
 
     def __init__(self, a: Any, *, errors: str = "raise") -> None:
@@ -76,6 +78,7 @@ class LU(Factor):
 def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
     """a⁻¹ b, for ``b`` of shape (..., n, k) and a factor that is not needed again."""
     dtype, gpu = checks.working_dtype(a=a, b=b), operands.holds_cupy(a) or operands.holds_cupy(b)
-    layout = LU._plan(a, checks.factor_dtype(a, b), errors)
+    checks.errors(errors)
+    layout = plan(schemes.LU, a.chunks, checks.factor_dtype(a, b))
     x = solve_once(a, b, layout, Gate(errors, LU._cause, False, dtype, gpu))
-    return LU._planned(a, lu.factor, errors, layout).solve(b) if x is None else x
+    return object.__new__(LU)._build([a], lu.factor, errors, layout).solve(b) if x is None else x

@@ -13,14 +13,25 @@ import numpy as np
 
 from mgsolve.algorithms.factored import Factored, Solver, codes
 from mgsolve.flow.arrays import Chunks, Layer, known_origins, measured_origins
-from mgsolve.flow.record import Tiles
 from mgsolve.kernels.gate import Gate
-from mgsolve.plan import Layout
+from mgsolve.plan.layout import Layout
 
-Factorize = Callable[[Tiles], Factored]
+Factorize = Callable[..., Factored]
+"""Takes the Tiles of each matrix operand."""
 
 Reader = Callable[[Factored], Any]
 """Gives a number or a vector for each matrix, or Tiles."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A solver, with the edges of the blocks of rows that it takes and of those that it gives."""
+
+    solver: Solver
+    given: tuple[int, ...]
+    solved: tuple[int, ...]
+    codes: Reader = codes
+    """Says for which matrices the solution has failed."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Store(ABC):
         """What ``reader`` gives, which has the chunks ``core`` after the batch's."""
 
     @abstractmethod
-    def solve(self, solver: Solver, b: da.Array, gate: Gate) -> da.Array:
+    def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
         """The solutions for ``b``, of shape (..., n, k)."""
 
     def codes(self, gpu: bool) -> da.Array:

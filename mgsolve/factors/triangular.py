@@ -3,15 +3,20 @@
 from functools import partial
 
 import dask.array as da
+import numpy as np
 
-from mgsolve import checks, operands, plan
+from mgsolve import checks, operands
 from mgsolve.algorithms import triangular
 from mgsolve.factors.base import Factor
+from mgsolve.plan import schemes
 
 
 class Triangle(Factor):
-    _scheme = plan.TRIANGLE
+    _scheme = schemes.TRIANGLE
     _cause = "is singular: diagonal entry {} is zero"
+
+    def __init__(self, a: da.Array, unit: bool, dtype: np.dtype, errors: str) -> None:
+        self._start(a, partial(triangular.factor, unit=unit), errors, dtype)
 
 
 def solve_triangle(
@@ -21,6 +26,5 @@ def solve_triangle(
         # An upper triangle is the transpose of a lower one.
         a = operands.transposed(a, conjugate=trans == "C")
         trans = "T" if trans == "N" else "N"
-    layout = Triangle._plan(a, checks.factor_dtype(a, b), errors)
-    factor = Triangle._planned(a, partial(triangular.factor, unit=unit), errors, layout)
+    factor = Triangle(a, unit, checks.factor_dtype(a, b), errors)
     return factor._solve(partial(triangular.solve, trans=trans, unit=unit), b)

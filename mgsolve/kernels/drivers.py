@@ -5,7 +5,10 @@ from typing import Any
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.kernels.broadcast import fold, unfold
-from mgsolve.kernels.status import no_failures
+from mgsolve.kernels.householder import geqrf, reflect, upper
+from mgsolve.kernels.spectral import gesvd, heevd
+from mgsolve.kernels.status import blanked, no_failures
+from mgsolve.kernels.tiles import identity
 
 
 def cholesky(a: Array, *, dtype: Any) -> tuple[Array, Array]:
@@ -29,3 +32,29 @@ def solve(a: Array, b: Array, *, dtype: Any) -> tuple[Array, Array]:
     x, info = backend.gesv(a, fold(b, a.shape[:-2]), dtype)
     backend.blank(x, info)
     return unfold(x, b.shape), info
+
+
+def qr(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
+    info, k = no_failures(a), min(a.shape[-2:])
+    panel, _, blocks = geqrf(backend_of(a).copy(a, dtype, info=info), 0)
+    q = reflect(identity(info, (0, a.shape[-2], 0, k), dtype), panel, blocks, 0, "N")
+    return blanked(q, info != 0), blanked(upper(panel, 0, k), info != 0), info
+
+
+def eigh(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
+    v, w, info = heevd(a.astype(dtype, copy=False), vectors=True, subset=(0, a.shape[-1]))
+    return blanked(w, info != 0), blanked(v, info != 0), info
+
+
+def svd(a: Array, *, dtype: Any) -> tuple[Array, Array, Array, Array]:
+    m, n = a.shape[-2:]
+    if m < n:
+        v, s, uh, info = svd(a.swapaxes(-1, -2), dtype=dtype)
+        return uh.swapaxes(-1, -2), s, v.swapaxes(-1, -2), info
+    if m == n:
+        u, s, vh, info = gesvd(a.astype(dtype, copy=False), vectors=True)
+    else:
+        q, r, _ = qr(a, dtype=dtype)
+        u, s, vh, info = gesvd(r, vectors=True)
+        u = backend_of(q).matmul(q, u)
+    return blanked(u, info != 0), blanked(s, info != 0), blanked(vh, info != 0), info

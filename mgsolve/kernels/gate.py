@@ -4,7 +4,6 @@ Because each chunk of a result depends on the codes, no slice of it can cull a f
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.broadcast import unfold
+from mgsolve.kernels.status import blanked
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,6 @@ def deliver_solution(
     return move(unfold(_screen(x, info, origin, gate), (*batch, x.shape[-2], k)), gate.gpu)
 
 
-def _blanked(value: Array, failed: Array) -> Array:
-    """``value`` with NaN for the failed matrices. Their pivots become no swaps."""
-    xp = backend_of(value).xp
-    filler: Any = complex(np.nan, np.nan) if value.dtype.kind == "c" else np.nan
-    if value.dtype.kind == "i":
-        filler = xp.arange(value.shape[-1])
-    where = failed[(..., *[None] * (value.ndim - failed.ndim))]
-    return xp.where(where, xp.asarray(filler, value.dtype), value)
-
-
 def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> Array:
     xp = backend_of(value).xp
     value = xp.asarray(value, gate.dtype)
@@ -61,7 +51,7 @@ def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> A
         return value
     failed = xp.asarray(info < 0 if gate.allow_singular else info != 0)
     if gate.errors == "nan" or not failed.any():
-        return _blanked(value, failed)
+        return blanked(value, failed)
     failed, codes = move(failed, gpu=False), move(info, gpu=False)
     places = np.argwhere(failed)[: errors.LISTED_FAILURES] + np.array(origin, int)
     first = codes[failed][: errors.LISTED_FAILURES]

@@ -1,5 +1,7 @@
 """What is known of each matrix besides its factor: its 1-norm and its info code."""
 
+from typing import Any
+
 import numpy as np
 
 from mgsolve.backends import backend_of
@@ -43,7 +45,26 @@ def one_norm(*sums: Array, spans: tuple[tuple[int, int, int, int], ...]) -> Arra
 def first_failure(norm: Array, *codes: Array) -> Array:
     """The matrix's info from those of its steps, in order."""
     xp = backend_of(norm).xp
-    info = xp.where(xp.isnan(norm), np.int32(NOT_FINITE), codes[0])
-    for code in codes[1:]:
+    info = xp.where(xp.isnan(norm), np.int32(NOT_FINITE), np.int32(0))
+    for code in codes:
         info = xp.where(info == 0, code, info)
     return info
+
+
+@kernel(small=True)
+def first_zero(diagonal: Array, start: int = 0) -> Array:
+    """The code of a triangle with this diagonal, as trtrs gives it."""
+    xp, zero = backend_of(diagonal).xp, diagonal == 0
+    if diagonal.size == 0:
+        return xp.zeros(diagonal.shape[:-1], np.int32)
+    return xp.where(zero.any(-1), zero.argmax(-1) + start + 1, 0).astype(np.int32)
+
+
+def blanked(value: Array, failed: Array) -> Array:
+    """``value`` with NaN for the failed matrices. Their pivots become no swaps."""
+    xp = backend_of(value).xp
+    filler: Any = complex(np.nan, np.nan) if value.dtype.kind == "c" else np.nan
+    if value.dtype.kind == "i":
+        filler = xp.arange(value.shape[-1])
+    where = failed[(..., *[None] * (value.ndim - failed.ndim))]
+    return xp.where(where, xp.asarray(filler, value.dtype), value)

@@ -7,6 +7,7 @@ import numpy as np
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
+from mgsolve.kernels.status import no_failures
 
 Span = tuple[int, int, int, int]
 
@@ -56,3 +57,43 @@ def diagonal(tile: Array, start: int) -> Array:
 @kernel(small=True)
 def concatenate(*vectors: Array) -> Array:
     return backend_of(vectors[0]).xp.concatenate(vectors, axis=-1)
+
+
+@kernel(small=True)
+def rows(tile: Array, start: int, stop: int) -> Array:
+    return backend_of(tile).copy(tile[..., start:stop, :])
+
+
+@kernel()
+def stack(*tiles: Array) -> Array:
+    """``tiles`` one above the other."""
+    return backend_of(tiles[0]).xp.concatenate(tiles, axis=-2)
+
+
+@kernel()
+def splice(tile: Array, head: Array) -> Array:
+    """``tile`` with ``head`` in place of its first rows."""
+    backend = backend_of(tile)
+    out = backend.copy(tile)
+    backend.copy(head, out=out[..., : head.shape[-2], :])
+    return out
+
+
+@kernel()
+def pad(head: Array, top: int, bottom: int) -> Array:
+    """These rows of ``head`` with zeros below it."""
+    backend, own = backend_of(head), head[..., top:bottom, :]
+    out = backend.empty((*head.shape[:-2], bottom - top, head.shape[-1]), head.dtype)
+    backend.copy(own, out=out[..., : own.shape[-2], :])
+    out[..., own.shape[-2] :, :] = 0
+    return out
+
+
+@kernel()
+def extend(corner: Array, span: Span) -> Array:
+    """One tile of the identity with the square ``corner`` in its top left."""
+    backend, (top, bottom, left, right) = backend_of(corner), span
+    tile = backend.copy(identity(no_failures(corner), span, corner.dtype))
+    own = corner[..., top:bottom, left:right]
+    backend.copy(own, out=tile[..., : own.shape[-2], : own.shape[-1]])
+    return tile

@@ -37,11 +37,7 @@ def test_results_have_the_inputs_chunk_type(cupy, setting, tile):
 def test_a_factor_of_numpy_input_stays_on_the_device(cupy, tile):
     with tiles(tile):
         f = mg.LU(positive((4, 4))).persist()
-    held = [
-        x
-        for value in f.__dask_graph__().values()
-        for x in dask.core.flatten([value], (list, tuple))
-    ]
+    held = [x[0] if isinstance(x, tuple) else x for x in f.__dask_graph__().values()]
     assert {type(x) for x in held} == {cupy.ndarray}
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import lu, routines
+from mgsolve.backends.cuda import lu, qr, routines, spectral
 from mgsolve.backends.cuda.bindings import guarded
 from mgsolve.backends.cuda.launch import block_size, launch
 from mgsolve.backends.cuda.memory import KEPT_BYTES, Borrower
@@ -26,6 +26,7 @@ _BLANK_RUN = 256
 
 class CudaBackend:
     xp: Any = cupy
+    reflector_block = 1024
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -162,6 +163,32 @@ class CudaBackend:
         x = x.swapaxes(-1, -2).reshape(*b.shape[:-2], k, n).swapaxes(-1, -2)
         return x, info.reshape(a.shape[:-2])
 
+    def geqrf(self, a: Array) -> Array:
+        tau = cupy.empty((*a.shape[:-2], min(a.shape[-2:])), a.dtype)
+        if a.size:
+            qr.geqrf(self._context, a, tau)
+        return tau
+
+    def heevd(self, a: Array, info: Array, vectors: bool) -> Array:
+        w = cupy.empty(a.shape[:-1], np.finfo(a.dtype).dtype)
+        if a.size:
+            codes = cupy.zeros(info.size, np.int32)
+            spectral.heevd(self._context, Stack(a), w, codes, vectors)
+            cupy.copyto(info, codes.reshape(info.shape), where=info == 0)
+        return w
+
+    def gesvd(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array, Array]:
+        n = a.shape[-1]
+        none = self.empty((*info.shape, 0, 0), a.dtype)
+        if a.size == 0:
+            return a if vectors else none, a.real.sum(-1), a if vectors else none
+        codes = cupy.zeros(info.size, np.int32)
+        flat = a.swapaxes(-1, -2).reshape(info.size, n, n).swapaxes(-1, -2)
+        u, s, vh = spectral.gesvd(self._context, flat, codes, vectors)
+        cupy.copyto(info, codes.reshape(info.shape), where=info == 0)
+        u, vh = (x.reshape(a.shape) if vectors else none for x in (u, vh))
+        return u, s.reshape(a.shape[:-1]), vh
+
     def blank(self, a: Array, info: Array, *, singular: bool = True) -> None:
         size = a.shape[-2] * a.shape[-1]
         arguments = a, info, singular, info.size, size, _BLANK_RUN
@@ -211,6 +238,16 @@ class CudaBackend:
                 return
             self._copy(out, c)
         routines.gemm(context, result, left, right, transa, transb)
+
+    def matmul(self, a: Array, b: Array, *, transa: str = "N", transb: str = "N") -> Array:
+        m, n = a.shape[-2 if transa == "N" else -1], b.shape[-1 if transb == "N" else -2]
+        out = self.empty((*a.shape[:-2], m, n), np.result_type(a.dtype, b.dtype))
+        if a.size and b.size:
+            left, right = self._readable(a, out.dtype), self._readable(b, out.dtype)
+            routines.gemm(self._context, Stack(out), left, right, transa, transb, subtract=False)
+        else:
+            out[...] = 0
+        return out
 
     def herk(self, c: Array, a: Array) -> None:
         if a.size:

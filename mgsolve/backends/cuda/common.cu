@@ -9,7 +9,7 @@ typedef long long i64;
 const int NOT_FINITE = -1;
 
 // What is read of a matrix, in the order of the back-end protocol's Part.
-enum Part { FULL, LOWER, STRICT, HERMITIAN };
+enum Part { FULL, LOWER, STRICT, HERMITIAN, UNIT };
 
 // A stack of matrices with any strides, counted in elements.
 struct View {
@@ -38,6 +38,7 @@ template <class R> __device__ R pivot_size(complex<R> x) { return fabs(x.real())
 // One entry of `part`. Entries outside it are zero, and are not loaded.
 __device__ T read(const View& a, int part, i64 matrix, i64 i, i64 j) {
     if (part != FULL && (i < j || (part == STRICT && i == j))) return T(0);
+    if (part == UNIT && i == j) return T(1);
     T x = a(matrix, i, j);
     return part == HERMITIAN && i == j ? T(real_of(x)) : x;
 }

@@ -73,6 +73,7 @@ class Context:
         self._on_device = functools.partial(cupy.cuda.Device, self._device.ordinal)
         self._scratch = Scratch(stream, self._device.ordinal)
         self._plans = MatmulPlans()
+        self._settings: dict[str, int] = {}
         self._cleanup = ExitStack()
         self._cleanup.callback(self._plans.clear)
         self._backend: Backend = CudaBackend(weakref.proxy(self))
@@ -180,6 +181,14 @@ class Context:
         """Wait for the stream, then give all scratch back to CuPy's pools."""
         self.synchronize()
         self._scratch.clear()
+
+    def _solver_settings(self, solver: str) -> int:
+        """The default parameter object of one of cuSOLVER's Jacobi solvers."""
+        if solver not in self._settings:
+            library = self._bindings.cusolverDn
+            pair = (getattr(library, f"{verb}_{solver}_info") for verb in ("create", "destroy"))
+            self._settings[solver] = self._create(*pair)
+        return self._settings[solver]
 
     def _create(self, create: Callable[[], int], destroy: Callable[[int], None]) -> int:
         with self._on_device():

@@ -37,6 +37,17 @@ def block_size(device: Device) -> int:
     return min(8 * device.warp_size, device.max_threads_per_block)
 
 
+def suits_one_block(a: Stack) -> bool:
+    """Are these matrices small or many enough for an unblocked kernel with a block for each?"""
+    return a.m * a.n <= min(64 + 4 * a.count, 1024) ** 2
+
+
+def block_per_matrix(device: Device, a: Stack) -> dict[str, int]:
+    """``launch``'s options for such a kernel."""
+    threads = device.warp_size if a.m * a.n <= 1024 else block_size(device)
+    return {"items": a.count, "per_block": 1, "threads": threads}
+
+
 def launch(
     device: Device,
     name: str,

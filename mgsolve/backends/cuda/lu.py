@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from mgsolve.backends.cuda import routines
 from mgsolve.backends.cuda.driver import Device
-from mgsolve.backends.cuda.launch import block_size, launch
+from mgsolve.backends.cuda.launch import block_per_matrix, block_size, launch, suits_one_block
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array
 
@@ -38,7 +38,7 @@ def getrf(
         routines.getrf_batched(context, a, raw, codes)
         if keep_singular:
             _getf2(device, a, Stack(original), raw, codes)
-    elif a.count > 1 and a.m * a.n <= min(64 + 4 * a.count, 1024) ** 2:
+    elif a.count > 1 and suits_one_block(a):
         _getf2(device, a, None, raw, codes)
     else:
         raw, wide = scratch.address("wide pivots", 8 * pivots.size), True
@@ -64,7 +64,6 @@ def _in_registers(device: Device, name: str, a: Stack, *arguments: Any) -> None:
 
 
 def _getf2(device: Device, a: Stack, original: Stack | None, pivots: int, codes: int) -> None:
-    threads = device.warp_size if a.m * a.n <= 1024 else block_size(device)
     arguments = a, original or a, original is not None, pivots, codes, a.count, a.m, a.n
-    options = {"items": a.count, "per_block": 1, "threads": threads, "shared": 12 * threads}
-    launch(device, "pivots.getf2", a.dtype, *arguments, **options)
+    options = block_per_matrix(device, a)
+    launch(device, "pivots.getf2", a.dtype, *arguments, shared=12 * options["threads"], **options)

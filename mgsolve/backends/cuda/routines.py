@@ -6,7 +6,8 @@ Small matrices go to the batched routines. A few large ones go to the 64-bit rou
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _LOWER = cublas.FillMode.LOWER
 
 # Batched routines count in 32 bits, and some put the batch on a grid axis that ends early.
-_MAX_BATCH = 1 << 18
+MAX_BATCH = 1 << 18
 _MAX_ELEMENTS = 2**31 - 1
 
 
@@ -37,7 +38,7 @@ def potrf(context: Context, a: Stack, info: Array) -> None:
         kind = DATA_TYPE[a.dtype.char]
         head = context.cusolver, context.cusolver_params, _LOWER, a.n, kind
         sizes = call(cusolverDn.xpotrf_buffer_size, *head, a.ptr, a.across, kind)
-        for i, work in _each_with_workspace(context, a, *sizes):
+        for i, work in each_with_workspace(context, a, *sizes):
             call(cusolverDn.xpotrf, *head, a.address(i), a.across, kind, *work, codes + 4 * i)
     arguments = info, codes, a, a.count, a.n
     launch(context.device, "pivots.settle_potrf", a.dtype, *arguments, items=a.count)
@@ -48,7 +49,7 @@ def getrf(context: Context, a: Stack, pivots: int, codes: int) -> None:
     kind, steps = DATA_TYPE[a.dtype.char], min(a.m, a.n)
     head = context.cusolver, context.cusolver_params, a.m, a.n, kind
     sizes = call(cusolverDn.xgetrf_buffer_size, *head, a.ptr, a.across, kind)
-    for i, work in _each_with_workspace(context, a, *sizes):
+    for i, work in each_with_workspace(context, a, *sizes):
         swaps = pivots + 8 * steps * i
         call(cusolverDn.xgetrf, *head, a.address(i), a.across, swaps, kind, *work, codes + 4 * i)
 
@@ -83,19 +84,21 @@ def trsm(
             call(routine, *head, a.address(i), a.across, b.address(i), b.across)
 
 
-def gemm(context: Context, c: Stack, a: Stack, b: Stack, transa: str, transb: str) -> None:
-    """c −= op(a) op(b)"""
-    minus, plus = np.array(-1, c.dtype), np.array(1, c.dtype)
+def gemm(
+    context: Context, c: Stack, a: Stack, b: Stack, transa: str, transb: str, subtract: bool = True
+) -> None:
+    """c −= op(a) op(b), or without ``subtract`` c = op(a) op(b)."""
+    alpha, beta = (np.array(x, c.dtype) for x in ((-1, 1) if subtract else (1, 0)))
     depth = a.n if transa == "N" else a.m
-    head = context.cublas, OPERATION[transa], OPERATION[transb], c.m, c.n, depth, minus.ctypes.data
+    head = context.cublas, OPERATION[transa], OPERATION[transb], c.m, c.n, depth, alpha.ctypes.data
     if c.count == 1:
-        operands = a.ptr, a.across, b.ptr, b.across, plus.ctypes.data, c.ptr, c.across
+        operands = a.ptr, a.across, b.ptr, b.across, beta.ctypes.data, c.ptr, c.across
         call(typed(cublas, "gemm_64", c.dtype), *head, *operands)
     else:
         call(
             typed(cublas, "gemm_strided_batched_64", c.dtype),
             *(*head, a.ptr, a.across, a.step, b.ptr, b.across, b.step),
-            *(plus.ctypes.data, c.ptr, c.across, c.step, c.count),
+            *(beta.ctypes.data, c.ptr, c.across, c.step, c.count),
         )
 
 
@@ -119,7 +122,7 @@ def is_batch(a: Stack) -> bool:
 def _slices(context: Context, *stacks: Stack) -> Iterator[tuple[int, int, list[int]]]:
     """Yield the start and length of each slice of a batch, and each stack's array of pointers."""
     total = stacks[0].count
-    length = min(total, _MAX_BATCH, max(_MAX_ELEMENTS // max(x.m * x.n for x in stacks), 1))
+    length = min(total, MAX_BATCH, max(_MAX_ELEMENTS // max(x.m * x.n for x in stacks), 1))
     base = context._scratch.address("addresses", 8 * length * len(stacks))
     arrays = [base + 8 * length * i for i in range(len(stacks))]
     for start in range(0, total, length):
@@ -130,13 +133,23 @@ def _slices(context: Context, *stacks: Stack) -> Iterator[tuple[int, int, list[i
         yield start, count, arrays
 
 
-def _each_with_workspace(
+def each_with_workspace(
     context: Context, a: Stack, device_bytes: int, host_bytes: int
-) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    """Yield each matrix's index, and the four workspace arguments of a 64-bit routine."""
-    device = context._scratch.address("workspace", device_bytes)
-    host = context._scratch.pinned("workspace", host_bytes).ctypes.data if host_bytes else 0
+) -> Iterator[tuple[int, tuple[int, ...]]]:
     for i in range(a.count):
-        yield i, (device, device_bytes, host, host_bytes)
-        if host_bytes:
-            context.synchronize()  # The stream does not order the host's use of its workspace.
+        with workspace(context, device_bytes, host_bytes) as work:
+            yield i, work
+
+
+@contextmanager
+def workspace(
+    context: Context, device_bytes: int, host_bytes: int, clean: bool = False
+) -> Iterator[tuple[int, ...]]:
+    """The four workspace arguments of a 64-bit routine. Some versions of some need it ``clean``."""
+    device = context._scratch.array("workspace", (max(device_bytes, 1),), np.uint8)
+    if clean:
+        device.fill(0)
+    host = context._scratch.pinned("workspace", host_bytes).ctypes.data if host_bytes else 0
+    yield device.data.ptr, device_bytes, host, host_bytes
+    if host_bytes:
+        context.synchronize()  # The stream does not order the host's use of its workspace.

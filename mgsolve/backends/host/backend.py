@@ -13,6 +13,7 @@ from mgsolve.errors import NOT_FINITE
 
 class HostBackend:
     xp: Any = np
+    reflector_block = 128
 
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         # A failed matrix travels on as NaN and inf beside the others; `info` reports it.
@@ -88,6 +89,38 @@ class HostBackend:
         _record(info, codes)
         return x, info
 
+    def geqrf(self, a: Array) -> Array:
+        tau = np.empty((*a.shape[:-2], min(a.shape[-2:])), a.dtype)
+        if a.size:
+            geqrf, lwork = get_lapack_funcs("geqrf", dtype=a.dtype), 64 * a.shape[-1]
+            for matrix, factors in zip(_writable(a), tau.reshape(-1, tau.shape[-1]), strict=True):
+                matrix[...], factors[...], _, _ = geqrf(matrix, lwork, overwrite_a=True)
+        return tau
+
+    def heevd(self, a: Array, info: Array, vectors: bool) -> Array:
+        w = np.empty((info.size, a.shape[-1]), np.finfo(a.dtype).dtype)
+        if a.size:
+            heevd = get_lapack_funcs("heevd" if a.dtype.kind == "c" else "syevd", dtype=a.dtype)
+            codes = np.empty(info.size, np.int32)
+            for i, matrix in enumerate(_writable(a)):
+                w[i], matrix[...], codes[i] = heevd(matrix, vectors, lower=True, overwrite_a=True)
+            _record(info, codes)
+        return w.reshape(a.shape[:-1])
+
+    def gesvd(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array, Array]:
+        order = a.shape[-1] if vectors else 0
+        u, vh = (self.empty((*info.shape, order, order), a.dtype) for _ in range(2))
+        s = np.empty(a.shape[:-1], np.finfo(a.dtype).dtype)
+        if a.size:
+            gesdd = get_lapack_funcs("gesdd", dtype=a.dtype)
+            codes = np.empty(info.shape, np.int32)
+            for i in np.ndindex(info.shape):
+                left, s[i], right, codes[i] = gesdd(a[i], vectors, overwrite_a=True)
+                if vectors:
+                    u[i], vh[i] = left, right
+            _record(info, codes)
+        return u, s, vh
+
     def blank(self, a: Array, info: Array, *, singular: bool = True) -> None:
         a[info != 0 if singular else info < 0] = np.nan * a.dtype.type(np.nan)
 
@@ -124,9 +157,12 @@ class HostBackend:
     def gemm(
         self, c: Array, a: Array, b: Array, out: Array, *, transa: str = "N", transb: str = "N"
     ) -> None:
-        # The transposed product is column-major, as `out` is.
+        np.subtract(c, self.matmul(a, b, transa=transa, transb=transb), out=out)
+
+    def matmul(self, a: Array, b: Array, *, transa: str = "N", transb: str = "N") -> Array:
+        # The product of the transposes is row-major, so its transpose is column-major.
         left, right = _apply(b, transb).swapaxes(-1, -2), _apply(a, transa).swapaxes(-1, -2)
-        np.subtract(c, np.matmul(left, right, dtype=out.dtype).swapaxes(-1, -2), out=out)
+        return np.matmul(left, right, order="C").swapaxes(-1, -2)
 
     def herk(self, c: Array, a: Array) -> None:
         if a.size == 0:
@@ -155,6 +191,8 @@ def _mask(a: Array, part: Part) -> None:
         return
     m, n = a.shape[-2:]
     np.copyto(a, 0, where=~np.tri(m, n, -1 if part == "strict" else 0, dtype=bool))
+    if part == "unit":
+        np.copyto(a, 1, where=np.eye(m, n, dtype=bool))
     if part == "hermitian" and a.dtype.kind == "c":
         np.copyto(a.imag, 0, where=np.eye(m, n, dtype=bool))
 

@@ -1,0 +1,77 @@
+"""What is done with a QR factor, whether it was made on block columns or by the tree."""
+
+from types import ModuleType
+
+from mgsolve.algorithms import qr_columns, qr_tree
+from mgsolve.algorithms.factored import Factored, by_columns, identity_column
+from mgsolve.flow.record import Tiles, Value
+from mgsolve.kernels.columns import substitute
+from mgsolve.kernels.householder import upper
+from mgsolve.kernels.status import first_failure, first_zero
+from mgsolve.kernels.tiles import concatenate, constant, diagonal, pad, rows
+
+
+def factor(A: Tiles) -> Factored:
+    return _variant(A).factor(A)
+
+
+def apply(F: Factored, B: list[Value], trans: str, height: int | None = None) -> list[Value]:
+    return _variant(F.tiles).apply(F, B, trans, height)
+
+
+def expand(F: Factored, head: Value) -> list[Value]:
+    """Q times ``head`` with zeros below it."""
+    return apply(F, [pad(head, *span) for span in F.tiles.row_spans], "N")
+
+
+def orthogonal(F: Factored, columns: tuple[int, ...]) -> Tiles:
+    """Q, as far as the edges ``columns`` reach."""
+
+    def make(left: int, right: int) -> list[Value]:
+        return apply(F, identity_column(F, left, right), "N", height=right)
+
+    return by_columns(F.tiles.rows, columns, F.tiles.dtype, make)
+
+
+def triangle(F: Factored, edges: tuple[int, ...]) -> Tiles:
+    """R, with its rows cut at ``edges``. All of it that is not zero lies above the second."""
+    R = Tiles(edges, F.tiles.columns, F.tiles.dtype)
+    for j in range(R.count):
+        R[0, j] = upper(F.tiles[0, j], R.columns[j], edges[1])
+        for i, (top, bottom) in enumerate(R.row_spans[1:], 1):
+            R[i, j] = constant(F.info, 0, (bottom - top, R.columns[-1]), R.dtype)
+    return R
+
+
+def whole_triangle(F: Factored) -> Value:
+    """The n×n R of a tall matrix."""
+    R = triangle(F, (0, F.tiles.columns[-1]))
+    return R[0, 0] if R.count == 1 else concatenate(*R.values.values())
+
+
+def reflectors(F: Factored) -> Tiles:
+    return F.tiles
+
+
+def taus(F: Factored) -> Value:
+    return concatenate(*(tau for tau, _ in F.steps))
+
+
+def solve(F: Factored, B: list[Value]) -> list[Value]:
+    """R⁻¹ Qᴴ B, for a matrix that is not wide."""
+    A = F.tiles
+    x = rows(apply(F, B, "C")[0], 0, A.columns[-1])
+    for k in reversed(range(A.count)):
+        x = substitute(x, A[0, k], A.columns[k])
+    return [x]
+
+
+def solve_codes(F: Factored) -> Value:
+    """As LAPACK's gels gives them: the first zero on the diagonal of R."""
+    A = F.tiles
+    pivots = concatenate(*(diagonal(A[0, k], A.columns[k]) for k in range(A.count)))
+    return first_failure(F.norm, first_zero(pivots))
+
+
+def _variant(A: Tiles) -> ModuleType:
+    return qr_tree if len(A.row_spans) > 1 else qr_columns

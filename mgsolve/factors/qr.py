@@ -1,0 +1,86 @@
+"""The QR factors of general matrices."""
+
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from mgsolve import checks, operands
+from mgsolve.algorithms import qr
+from mgsolve.factors.base import Factor
+from mgsolve.factors.store import Sweep
+from mgsolve.flow.retile import sizes
+from mgsolve.plan import schemes
+
+
+class QR(Factor):
+    """a = Q R by Householder reflections, for ``a`` of shape (..., m, n).
+
+    Any finite matrix has a QR factorization, so ``info`` is 0 or NOT_FINITE. ``errors`` is "raise"
+    or "nan".
+    """
+
+    _scheme = schemes.QR
+    _cause = "does not have full rank: diagonal entry {} of R is zero, so it needs mg.lstsq"
+
+    def __init__(self, a: Any, *, errors: str = "raise") -> None:
+        self._start(operands.matrices(a, square=False), qr.factor, errors)
+
+    @property
+    def R(self) -> da.Array:
+        """Upper triangular, with min(m, n) rows."""
+        return self._triangle((0, min(self._layout.m, self._layout.n)))
+
+    def Q(self, mode: str = "reduced") -> da.Array:
+        """Q with min(m, n) columns, or for "complete" with m."""
+        checks.option("mode", mode, ("reduced", "complete"))
+        layout = self._layout
+        columns = layout.cut(layout.m if mode == "complete" else min(layout.m, layout.n))
+        return self._read_columns("q", partial(qr.orthogonal, columns=columns), columns)
+
+    def apply_q(self, c: Any, side: str = "left", trans: str = "N") -> da.Array:
+        """op(Q) c, or for ``side="right"`` c op(Q), without forming the complete m×m Q."""
+        checks.option("side", side, ("left", "right"))
+        letter, m = checks.trans(trans), self._layout.m
+        c = operands.lazy("c", c)
+        flip = side == "right" and c.ndim > 1
+        if not c.ndim or c.shape[-1 if flip or c.ndim == 1 else -2] != m:
+            wanted = f"(..., k, {m})" if side == "right" else f"(..., {m}, k)"
+            raise ValueError(f"c has shape {c.shape}, but Q is {m} × {m}; pass ({m},) or {wanted}.")
+        # c op(Q) = (op(Q)ᵀ cᵀ)ᵀ, and a Q that is conjugated acts on the conjugate of c.
+        transpose = (letter != "N") != (side == "right")
+        conjugate = (letter == "C") != transpose and self._layout.dtype.kind == "c"
+        c = operands.transposed(c) if flip else c
+        solver = partial(qr.apply, trans="C" if transpose else "N")
+        x = self._solve(solver, c.conj() if conjugate else c)
+        x = x.conj() if conjugate else x
+        return operands.transposed(x) if flip else x
+
+    def solve(self, b: Any) -> da.Array:
+        """The x that minimizes ‖b − a x‖, for an ``a`` of full rank with m ≥ n."""
+        m, n = self._layout.m, self._layout.n
+        if m < n:
+            raise np.linalg.LinAlgError(
+                f"a is {m} × {n}, so it has many solutions and its QR singles out none; use "
+                "mg.lstsq for the one of least norm."
+            )
+        return self._sweep(Sweep(qr.solve, self._layout.rows, (0, n), qr.solve_codes), b)
+
+    def _complete_r(self) -> da.Array:
+        return self._triangle(self._layout.rows)
+
+    def _triangle(self, rows: tuple[int, ...]) -> da.Array:
+        core = sizes(rows), sizes(self._layout.columns)
+        return self._read("r", partial(qr.triangle, edges=rows), core, self._layout.dtype)
+
+
+class RawQR(QR):
+    """Never by the tree, so that it has LAPACK's reflectors."""
+
+    _scheme = schemes.QR_COLUMNS
+
+    def arrays(self) -> tuple[da.Array, da.Array]:
+        layout = self._layout
+        tau = self._read("tau", qr.taus, ((min(layout.m, layout.n),),), layout.dtype)
+        return operands.transposed(self._read_matrix("reflectors", qr.reflectors)), tau

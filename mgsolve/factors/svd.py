@@ -1,0 +1,128 @@
+"""The singular value decomposition, and the least squares that rest on it."""
+
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from mgsolve import checks, operands
+from mgsolve.algorithms import svd
+from mgsolve.backends.protocol import Array
+from mgsolve.factors.base import Factor
+from mgsolve.factors.store import Sweep
+from mgsolve.plan import schemes
+
+
+class SVD(Factor):
+    """a = U diag(S) Vh, for ``a`` of shape (..., m, n).
+
+    U and Vh have min(m, n) columns and rows, or with ``full_matrices`` are square. A ``hermitian``
+    matrix is read from its lower triangle. ``errors`` is "raise" or "nan".
+    """
+
+    _scheme = schemes.SVD
+    _cause = "has singular values that did not converge (code {})"
+    _vectors = True
+    _full: bool
+    _wide: bool
+    """A wide matrix is factored as its conjugate transpose."""
+
+    def __init__(
+        self, a: Any, full_matrices: bool = False, *, hermitian: bool = False, errors: str = "raise"
+    ) -> None:
+        hermitian = checks.flag("hermitian", hermitian)
+        a = operands.matrices(a, square=hermitian)
+        vars(self).update(
+            _full=checks.flag("full_matrices", full_matrices),
+            _wide=a.shape[-2] < a.shape[-1],
+            _scheme=schemes.HERMITIAN_SVD if hermitian else schemes.SVD,
+        )
+        factorize = partial(svd.factor, vectors=self._vectors, hermitian=hermitian)
+        self._start(operands.transposed(a, conjugate=True) if self._wide else a, factorize, errors)
+
+    @property
+    def U(self) -> da.Array:
+        return operands.transposed(self._short(), conjugate=True) if self._wide else self._long()
+
+    @property
+    def S(self) -> da.Array:
+        """In descending order."""
+        return self._read("singular_values", svd.values, ((self._layout.n,),), self._real_dtype)
+
+    @property
+    def Vh(self) -> da.Array:
+        return operands.transposed(self._long(), conjugate=True) if self._wide else self._short()
+
+    def solve(self, b: Any, rcond: float | None = None) -> da.Array:
+        """The x of least norm among those that minimize ‖b − a x‖.
+
+        Singular values up to ``rcond`` times the largest count as zero. The default is
+        max(m, n) · eps.
+        """
+        return self._least_squares(b, rcond, residuals=False)
+
+    def rank(self, rcond: float | None = None) -> da.Array:
+        """How many singular values ``solve`` keeps. It is -1 for a failed matrix under "nan"."""
+        return count_above(self.S, self._rcond(rcond), relative=True)
+
+    def __dask_tokenize__(self) -> Any:
+        return super().__dask_tokenize__(), self._full, self._wide
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        *batch, m, n = self._layout.shape
+        return (*batch, n, m) if self._wide else (*batch, m, n)
+
+    def _long(self) -> da.Array:
+        columns = self._layout.cut(self._layout.m if self._full else self._layout.n)
+        return self._read_columns("u", partial(svd.left, columns=columns), columns)
+
+    def _short(self) -> da.Array:
+        return self._read("vh", svd.right, ((self._layout.n,),) * 2, self._layout.dtype)
+
+    def _rcond(self, rcond: Any) -> float:
+        eps = float(np.finfo(self._layout.dtype).eps)
+        if rcond is None:
+            return eps * self._layout.m
+        if not isinstance(rcond, Real) or np.isnan(float(rcond)):
+            raise ValueError(f"rcond={rcond!r} is not an option; use a real number, or None.")
+        return eps if rcond < 0 else float(rcond)
+
+    def _least_squares(self, b: Any, rcond: Any, residuals: bool) -> da.Array:
+        """The solution. With ``residuals``, for a tall matrix, one more row holds those."""
+        rows, n, cutoff = self._layout.rows, self._layout.n, self._rcond(rcond)
+        if self._wide:
+            return self._sweep(Sweep(partial(svd.solve_adjoint, rcond=cutoff), (0, n), rows), b)
+        solver = partial(svd.solve, rcond=cutoff, residuals=residuals)
+        return self._sweep(Sweep(solver, rows, (0, n, n + 1) if residuals else (0, n)), b)
+
+    def _pinv(self, rcond: Any) -> da.Array:
+        reader = partial(svd.pinv_adjoint, rcond=self._rcond(rcond))
+        result = self._read_columns("pinv", reader, self._layout.columns)
+        return result if self._wide else operands.transposed(result, conjugate=True)
+
+
+class SingularValues(SVD):
+    """Faster, where the vectors are not wanted."""
+
+    _vectors = False
+
+
+def count_above(s: da.Array, bound: Any, relative: bool) -> da.Array:
+    """How many of each matrix's singular values exceed ``bound``, a number or one for each."""
+    axes = tuple(range(s.ndim))
+    other: tuple[Any, Any] = (bound, None)
+    if not isinstance(bound, Real):
+        bound = operands.per_matrix("The tolerance", bound, s)
+        other = bound, axes[s.ndim - 1 - bound.ndim : -1]
+    count = partial(_count_above, relative=relative)
+    return da.blockwise(count, axes[:-1], s, axes, *other, meta=s._meta, dtype=np.intp)
+
+
+def _count_above(chunks: list[Array], bound: Any, relative: bool) -> Array:
+    (s,) = chunks
+    bound = bound if isinstance(bound, Real) else bound[..., None]
+    count = (s > (bound * s[..., :1] if relative else bound)).sum(-1)
+    return count - np.isnan(s).any(-1)

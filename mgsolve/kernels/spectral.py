@@ -1,0 +1,113 @@
+"""Eigenvalues and singular values of whole square matrices, and least squares from the second."""
+
+import numpy as np
+
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.backends.scaling import power_of_two
+from mgsolve.errors import NOT_FINITE
+from mgsolve.flow.record import kernel
+from mgsolve.kernels.status import no_failures, shifted
+
+
+@kernel(outputs=3)
+def heevd(
+    a: Array, b: Array = None, *, vectors: bool, subset: tuple[int, int]
+) -> tuple[Array, Array, Array]:
+    """V, w and info for a V = b V diag(w), from the lower triangles. ``subset`` is a range of w.
+
+    As in LAPACK's hegv, a code of n + k says that b's leading minor of order k is not positive.
+    """
+    backend, info = backend_of(a), no_failures(a)
+    work = backend.copy(a, part="hermitian", info=info)
+    if b is not None:
+        factor = backend.copy(b, part="hermitian", info=info)
+        backend.potrf(factor, info)
+        info, work = shifted(info, a.shape[-1]), _mirrored(work)
+        backend.trsm(factor, work)
+        backend.trsm(factor, work, side="right", trans="C")  # L⁻¹ a L⁻ᴴ
+        backend.copy(work, part="hermitian", out=work)
+    scale = _normalize(work, info)
+    w = (backend.heevd(work, info, vectors) / scale[..., None])[..., slice(*subset)].copy()
+    v = work[..., slice(*subset) if vectors else slice(0)]
+    if v.shape != work.shape:
+        v = backend.copy(v)
+    if b is not None:
+        backend.trsm(factor, v, trans="C")
+    return v, w, info
+
+
+@kernel(outputs=4)
+def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, ...]:
+    """U, S, Vᴴ and info. A ``hermitian`` matrix is given by its lower triangle."""
+    backend, info = backend_of(a), no_failures(a)
+    work = _mirrored(backend.copy(a, part="hermitian")) if hermitian else backend.copy(a)
+    scale = _normalize(work, info)
+    u, s, vh = backend.gesvd(work, info, vectors)
+    return u, s / scale[..., None], vh, info
+
+
+@kernel()
+def divide(
+    y: Array, u: Array, s: Array, vh: Array, r: Array = None, *, rcond: float, adjoint: bool
+) -> Array:
+    """(U S Vᴴ)⁺ y, or with ``adjoint`` (V S Uᴴ)⁺ y, counting S up to rcond · S₀ as zero.
+
+    Where the matrix is the triangle ``r`` and has full rank, substitution gives the result. Unlike
+    the SVD, it loses no digits to columns of very different sizes.
+    """
+    backend, kept = backend_of(y), _kept(s, rcond)
+    first, second, trans = (vh, u, "N") if adjoint else (u, vh, "C")
+    scaled = backend.xp.where(kept, backend.matmul(first, y, transa=trans) / s[..., None], 0)
+    x = backend.matmul(second, scaled, transa=trans)
+    if r is None:
+        return x
+    direct = backend.copy(y)
+    backend.trsm(r, direct, lower=False, trans="C" if adjoint else "N")
+    return backend.xp.where(kept.all(-2, keepdims=True), direct, x)
+
+
+@kernel(small=True)
+def squares(x: Array, start: int) -> Array:
+    """Each column's sum of squares from row ``start`` down, as a row."""
+    xp = backend_of(x).xp
+    return xp.square(xp.abs(x[..., start:, :]).swapaxes(-1, -2)).sum(-1)[..., None, :]
+
+
+@kernel(small=True)
+def misfit(y: Array, u: Array, s: Array, *others: Array, rcond: float) -> Array:
+    """The squares of what ``divide`` leaves of y unexplained, added to ``others``."""
+    backend = backend_of(y)
+    lost = backend.xp.where(_kept(s, rcond), 0, backend.matmul(u, y, transa="C"))
+    return sum(others, squares(lost, 0)).astype(y.dtype)
+
+
+def drop_rows(x: Array, b: Array) -> Array:
+    """``x``, broadcast against the columns ``b``, with zeros in the rows where b is NaN."""
+    xp = backend_of(x).xp
+    return xp.where(xp.isnan(b), x.dtype.type(0), x)
+
+
+def _kept(s: Array, rcond: float) -> Array:
+    return (s > rcond * s[..., :1])[..., None]
+
+
+def _mirrored(lower: Array) -> Array:
+    backend = backend_of(lower)
+    return backend.copy(lower + backend.copy(lower, part="strict").conj().swapaxes(-1, -2))
+
+
+def _normalize(a: Array, info: Array) -> Array:
+    """Ready ``a`` for an iteration: scale each matrix to a norm near 1, and return the factors.
+
+    One that holds NaN or inf, on which an iteration may never end, becomes zero and gets a code.
+    """
+    backend = backend_of(a)
+    xp, sums = backend.xp, backend.column_sums(a)
+    norm = sums.max(-1) if sums.size else xp.zeros(info.shape)
+    broken, scale = xp.isnan(norm), power_of_two(xp, norm, a.dtype)
+    xp.copyto(info, np.int32(NOT_FINITE), where=broken & (info == 0))
+    columns = a.swapaxes(-1, -2)
+    columns *= scale[..., None, None]
+    xp.copyto(columns, 0, where=broken[..., None, None])
+    return scale

@@ -1,0 +1,127 @@
+"""``lstsq``, ``pinv`` and ``matrix_rank``: the functions that decide a numerical rank."""
+
+import math
+from functools import partial
+from numbers import Real
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from mgsolve import checks, operands, settings
+from mgsolve.factors.svd import SVD, SingularValues, count_above
+from mgsolve.flow.execute import execute
+from mgsolve.kernels.spectral import drop_rows
+from mgsolve.plan.grids import split
+
+_UNSET: Any = object()
+
+# Under nan_policy="omit": the most entries of a design matrix that is kept whole, and of a chunk
+# of the stack of its copies.
+_WHOLE_DESIGN = 1 << 22
+_CHUNK = 1 << 24
+
+
+class LstsqResult(NamedTuple):
+    x: Any
+    residuals: Any
+    rank: Any
+    s: Any
+
+
+def lstsq(
+    a: Any,
+    b: Any,
+    rcond: float | None = None,
+    *,
+    nan_policy: str = "propagate",
+    errors: str = "raise",
+) -> LstsqResult:
+    """``(x, residuals, rank, s)``, where x has the least norm of all that minimize ‖b − a x‖.
+
+    ``a`` is (..., m, n) and ``b`` is (m,) or (..., m, k). ``residuals`` is each column's ‖b − a x‖²
+    if m > n, whatever the rank, and is empty otherwise. With ``nan_policy="omit"`` each column of
+    ``b`` drops the rows where it is NaN, and gets a rank and singular values of its own.
+    """
+    checks.option("nan_policy", nan_policy, ("propagate", "omit"))
+    a = operands.matrices(a, square=False)
+    b = operands.right_hand_side(b, a.shape)
+    a, columns = a.astype(checks.factor_dtype(a, b)), b[:, None] if b.ndim == 1 else b
+    if nan_policy == "propagate":
+        x, residuals, rank, s = _fit(a, columns, rcond, errors)
+    else:
+        x, residuals, rank, s = _fit(*_each_column_alone(a, columns), rcond, errors)
+        x = operands.transposed(x[..., 0])
+        residuals = residuals[..., 0] if residuals.shape[-1] else x[..., :0].real.sum(-2)
+        if b.ndim == 1:
+            rank, s = rank[..., 0], s[..., 0, :]
+    return LstsqResult(x[..., 0] if b.ndim == 1 else x, residuals, rank, s)
+
+
+def pinv(
+    a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET, errors: str = "raise"
+) -> da.Array:
+    """The pseudo-inverse. Singular values up to ``rcond`` times the largest count as zero.
+
+    As in NumPy, the default is 1e-15, ``rtol`` is another name for it, and ``rtol=None`` means
+    max(m, n) · eps. Either may have a value for each matrix.
+    """
+    if rcond is not None and rtol is not _UNSET:
+        raise ValueError("rcond and rtol are two names for one option; pass only one.")
+    if rcond is None:
+        rcond = 1e-15 if rtol is _UNSET else rtol
+    f = SVD(a, hermitian=hermitian, errors=errors)
+    if rcond is None or isinstance(rcond, Real):
+        return f._pinv(rcond)
+    s = f.S
+    kept = s > operands.per_matrix("rcond", rcond, s)[..., None] * s[..., :1]
+    scaled = f.U * (kept / da.where(kept, s, 1))[..., None, :]
+    return operands.transposed(scaled @ f.Vh, conjugate=True)
+
+
+def matrix_rank(
+    A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None, errors: str = "raise"
+) -> da.Array:
+    """How many singular values exceed ``tol``, or else ``rtol`` times the largest.
+
+    The default ``rtol`` is max(m, n) · eps. Either may have a value for each matrix. Under
+    ``errors="nan"`` a failed matrix has rank -1.
+    """
+    if tol is not None and rtol is not None:
+        raise ValueError("tol and rtol exclude each other; pass only one.")
+    a = operands.lazy("A", A)
+    f = SingularValues(a.reshape(-1, 1) if a.ndim < 2 else a, hermitian=hermitian, errors=errors)
+    if tol is None and rtol is None:
+        return f.rank()
+    return count_above(f.S, rtol if tol is None else tol, relative=tol is None)
+
+
+def _fit(a: da.Array, b: da.Array, rcond: float | None, errors: str) -> LstsqResult:
+    f, (m, n) = SVD(a, errors=errors), a.shape[-2:]
+    x = f._least_squares(b, rcond, residuals=m > n)
+    residuals = x[..., n, :].real if m > n else x[..., :0].real.sum(-2)
+    return LstsqResult(x[..., :n, :], residuals, f.rank(rcond).astype(np.int32), f.S)
+
+
+def _each_column_alone(a: da.Array, b: da.Array) -> tuple[da.Array, da.Array]:
+    """The stacks (..., k, m, n) and (..., k, m, 1), with zeros in each column's missing rows.
+
+    A row of zeros changes neither the solution nor the singular values that are not zero.
+    """
+    m, n = a.shape[-2:]
+    core = ((m,), (n,)) if m * n <= _WHOLE_DESIGN else a.chunks[-2:]
+    a = operands.rechunked(a, (*a.chunks[:-2], *core))[..., None, :, :]
+    b = operands.transposed(b)[..., None]
+    room = _CHUNK // max(math.prod(map(max, core)), 1)
+    a, b = (
+        operands.rechunked(x, (*split(x.chunks[:-2], room), core[0], x.chunks[-1])) for x in (a, b)
+    )
+    task = partial(execute, settings.device(), drop_rows, {})
+    meta = (b if operands.holds_cupy(b) else a)._meta
+
+    def dropped(x: da.Array) -> da.Array:
+        axes = tuple(range(max(x.ndim, b.ndim)))
+        pairs = x, axes[-x.ndim :], b, axes[-b.ndim :]
+        return da.blockwise(task, axes, *pairs, meta=meta, dtype=x.dtype, token="drop_rows")
+
+    return dropped(a), dropped(b)

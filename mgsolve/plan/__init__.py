@@ -1,0 +1,1 @@
+"""From shape and chunks to a strategy, or to a refusal before any graph is built."""

@@ -1,0 +1,99 @@
+"""Choose a factorization's strategy and tiles."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+
+import numpy as np
+
+from mgsolve import settings
+from mgsolve.capacity import Capacity, capacity
+from mgsolve.flow.arrays import Chunks
+from mgsolve.flow.retile import edges, even_edges
+from mgsolve.plan.grids import split, without_gaps
+from mgsolve.plan.layout import Layout, group_bytes
+from mgsolve.plan.schemes import Scheme
+
+_MOST_TILES = 32  # a side. A task costs Dask a millisecond, and their number grows as its cube.
+_SMALLEST_TILE = 32
+_TREE_ROOT = 36  # n×n matrices in the task at the root of the tree
+
+_watching: ContextVar[list[Layout] | None] = ContextVar("watching", default=None)
+
+
+@contextmanager
+def watch() -> Iterator[list[Layout]]:
+    """Collect the layouts that are planned within."""
+    seen: list[Layout] = []
+    token = _watching.set(seen)
+    try:
+        yield seen
+    finally:
+        _watching.reset(token)
+
+
+def plan(scheme: Scheme, chunks: Chunks, dtype: np.dtype) -> Layout:
+    device, forced, seen = settings.device(), settings.tile_size(), _watching.get()
+    batch, (m, n) = tuple(map(without_gaps, chunks[:-2])), map(sum, chunks[-2:])
+    batched = m * n == 0 or (not forced and len(chunks[-2]) == len(chunks[-1]) == 1)
+    workers = capacity(device, fresh=not batched or seen is not None)
+    layout = Layout(scheme, "batched", batch, (0, m), n, None, dtype, bool(forced), device, workers)
+    if not batched:
+        layout = _tiled(layout, chunks[-2], forced)
+        one = replace(layout, batch=()).tile_bytes
+        layout = replace(layout, batch=split(batch, group_bytes(workers) // one))
+    layout.admit_factor()
+    if seen is not None:
+        seen.append(layout)
+    return layout
+
+
+def _tiled(whole: Layout, row_chunks: tuple[int, ...], forced: int | None) -> Layout:
+    m, n, scheme = whole.m, whole.n, whole.scheme
+    if scheme.core and m == n:
+        return replace(whole, strategy="single", tile=n)
+    if scheme.tree and len(rows := _tree_rows(whole, row_chunks, forced)) > 3:
+        return replace(whole, strategy="tree", rows=rows, tile=max(n, forced or 1024))
+    tile = forced or _choose_tile(scheme, m, n, whole.dtype, whole.capacity)
+    rows = even_edges(m, tile) if scheme.triangle else whole.rows
+    return replace(whole, strategy="blocked", rows=rows, tile=tile)
+
+
+def _tree_rows(whole: Layout, row_chunks: tuple[int, ...], forced: int | None) -> tuple[int, ...]:
+    """n rows, and then blocks of n or more that follow the input's chunks. Empty if not skinny."""
+    m, n, workers = whole.m, whole.n, whole.capacity
+    row_bytes = n * whole.dtype.itemsize
+    skinny = n <= (forced or (4096 if workers.gpu else 1024)) or m >= 16 * n
+    if not skinny or (workers.memory and _TREE_ROOT * n * row_bytes > workers.memory):
+        return ()
+    target = group_bytes(workers) * 2 if workers.gpu else group_bytes(workers) // 8
+    least = max(n, forced) if forced else max(2 * n, target // row_bytes)
+    rows = [0, n]
+    for edge in () if forced else edges(row_chunks):
+        if (count := (edge - rows[-1]) // least) > 0:
+            start = rows[-1]
+            rows += [start + (edge - start) * i // count for i in range(1, count + 1)]
+    rows += range(rows[-1] + least, m + 1, least)
+    if m - rows[-1] < n:
+        rows.pop()
+    return (*rows, m)
+
+
+def _choose_tile(scheme: Scheme, m: int, n: int, dtype: np.dtype, workers: Capacity) -> int:
+    """Large enough that a task outlasts Dask's overhead, small enough that a few tasks fit."""
+    if not workers.gpu:
+        tile = 2048 if n <= 2048 else 1024 if scheme.triangle else 512
+    elif scheme.triangle:
+        tile = 4096 if 8192 < n < 32768 else 8192
+    else:
+        tile = 8192 if n <= 8192 else 2048 if n < 32768 else 3072
+    tile = max(tile, 256 * -(-n // (256 * _MOST_TILES)))
+
+    def need(tile: int) -> int:
+        height = min(tile, m) if scheme.triangle else m
+        return scheme.tiles_per_task * height * min(tile, n) * dtype.itemsize
+
+    while workers.memory and tile > _SMALLEST_TILE and need(tile) > workers.memory // 3:
+        tile = tile * 3 // 4 // _SMALLEST_TILE * _SMALLEST_TILE or _SMALLEST_TILE
+    return tile

@@ -1,0 +1,25 @@
+"""Arithmetic on chunk sizes, some of which may be unknown."""
+
+import math
+
+from mgsolve.flow.arrays import Chunks
+from mgsolve.flow.retile import even_edges, sizes
+
+
+def without_gaps(axis: tuple[int, ...]) -> tuple[int, ...]:
+    return axis if math.isnan(sum(axis)) else tuple(filter(None, axis)) or (0,)
+
+
+def most(chunks: Chunks) -> int:
+    """The size of the largest chunk, counting an unknown or empty axis as 1."""
+    return math.prod(1 if math.isnan(sum(axis)) else max(*axis, 1) for axis in chunks)
+
+
+def split(chunks: Chunks, limit: int) -> Chunks:
+    """Split chunks, along the outer axes first, until none has more than ``limit`` elements."""
+    axes = list(chunks)
+    for i, axis in enumerate(chunks):
+        if not math.isnan(sum(axis)):
+            step = max(limit // most((*axes[:i], *axes[i + 1 :])), 1)
+            axes[i] = tuple(part for size in axis for part in sizes(even_edges(size, step)))
+    return tuple(axes)

@@ -1,0 +1,145 @@
+"""The planner's decision, what it costs, and the limits that it must keep."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from dask.utils import format_bytes
+
+from mgsolve import settings
+from mgsolve.capacity import Capacity
+from mgsolve.flow.arrays import Chunks
+from mgsolve.flow.retile import even_edges, sizes
+from mgsolve.plan.grids import most
+from mgsolve.plan.schemes import TREE_TASKS_PER_BLOCK, Scheme
+
+_GROUP_BYTES = 256 << 20
+_IF_LARGER = "If the workers are larger than that, set mgsolve.worker-memory."
+
+
+def group_bytes(workers: Capacity) -> int:
+    """Small matrices and right-hand sides are grouped into tiles of this size."""
+    return min(_GROUP_BYTES, workers.memory // 16) if workers.memory else _GROUP_BYTES
+
+
+@dataclass(frozen=True)
+class Layout:
+    scheme: Scheme
+    strategy: str
+    """ "batched", "blocked", "tree" or "single"."""
+    batch: Chunks
+    rows: tuple[int, ...]
+    """The edges of the tiles."""
+    n: int
+    tile: int | None
+    """The width of a tile, which may exceed n, or None for the batched strategy."""
+    dtype: np.dtype
+    forced: bool
+    device: str
+    capacity: Capacity
+
+    @property
+    def m(self) -> int:
+        return self.rows[-1]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*map(sum, self.batch), self.m, self.n)
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.cut(self.n)
+
+    def cut(self, width: int) -> tuple[int, ...]:
+        """The edges of the tiles across a result of this width."""
+        return even_edges(width, self.tile or max(width, 1))
+
+    @property
+    def across(self) -> int:
+        return -(-self.n // self.tile) if self.tile else 1
+
+    @property
+    def height(self) -> int:
+        """That of the tallest tile."""
+        return max(sizes(self.rows))
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(map(len, self.batch))
+
+    @property
+    def tile_bytes(self) -> int:
+        return (
+            most(self.batch) * self.height * min(self.tile or self.n, self.n) * self.dtype.itemsize
+        )
+
+    @property
+    def core_bytes(self) -> int:
+        return self.scheme.core * self.n**2 * self.dtype.itemsize
+
+    @property
+    def task_bytes(self) -> int:
+        return self.tile_bytes * (self.scheme.tiles_per_task if self.tile else 2)
+
+    @property
+    def peak_bytes(self) -> int:
+        """On one worker, beyond the input, if the factor is kept and nothing spills."""
+        across, workers = self.across, self.capacity.workers
+        each = across * (across + 1) // 2 if self.scheme.triangle else across * (len(self.rows) - 1)
+        share = -(-self.blocks * each // workers)
+        if not self.tile:
+            return share * self.tile_bytes + self.core_bytes
+        # Each thread writes a new tile while the one it replaced last is yet to be freed. On
+        # several workers, each also holds copies of the current panel and of the next.
+        working = 2 * min(self.capacity.threads, share)
+        copies = 0 if workers == 1 else 2 * min(across - 1, across if self.scheme.triangle else 1)
+        return max((share + working + copies) * self.tile_bytes, self.core_bytes)
+
+    @property
+    def factor_tasks(self) -> int:
+        return self.blocks * self._count(self.scheme.factor_tasks)
+
+    @property
+    def solve_tasks(self) -> int:
+        """For one block of the batch and one of columns."""
+        return self._count(self.scheme.solve_tasks)
+
+    def _count(self, terms: tuple[float, ...]) -> int:
+        if self.strategy == "tree":
+            return TREE_TASKS_PER_BLOCK * (len(self.rows) - 1)
+        return round(sum(c * self.across**p for p, c in enumerate(terms))) if self.tile else 1
+
+    def admit_factor(self) -> None:
+        memory = self.capacity.memory
+        if memory and self.core_bytes > memory:
+            raise ValueError(
+                f"The {self.n:,} × {self.n:,} eigenvalue or singular value problem is solved on "
+                f"one worker and would need {format_bytes(self.core_bytes)} with its workspace, "
+                f"but a worker has only {format_bytes(memory)}. Use larger workers, or single "
+                f"precision. {_IF_LARGER}"
+            )
+        self.admit(self.factor_tasks, self.task_bytes)
+
+    def admit(self, tasks: int, task_bytes: int = 0) -> None:
+        """Refuse work that cannot run."""
+        limit, memory = settings.max_tasks(), self.capacity.memory
+        if memory and task_bytes > memory:
+            remedy = (
+                'Set mgsolve.tile-size lower, or to "auto"'
+                if self.forced
+                else "Rechunk the input into smaller chunks, splitting its matrix axes if need be"
+            )
+            raise ValueError(
+                f"One task would need {format_bytes(task_bytes)}, but a worker has only "
+                f"{format_bytes(memory)} of memory. {remedy}. {_IF_LARGER}"
+            )
+        if tasks > limit:
+            remedy = (
+                'Set mgsolve.tile-size higher, or to "auto"'
+                if self.forced
+                else "Rechunk the input into larger chunks, or use workers with more memory"
+            )
+            raise ValueError(
+                f"This would take about {tasks:,} tasks, past the limit of {limit:,}. {remedy}, or "
+                "raise mgsolve.max-tasks."
+            )

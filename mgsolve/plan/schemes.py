@@ -1,0 +1,34 @@
+"""How each factorization can be tiled, and what it costs."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Task counts are polynomials in the number of tiles across, from the constant term up."""
+
+    triangle: bool
+    """Square tiles of the lower triangle, or else full-height block columns."""
+    tiles_per_task: int
+    factor_tasks: tuple[float, ...]
+    solve_tasks: tuple[float, ...]
+    """For one block column of right-hand sides."""
+    tree: bool = False
+    """May a tall, skinny matrix be cut into blocks of rows instead?"""
+    core: int = 0
+    """How many n×n matrices one task holds, if the algorithm ends in a call that is not tiled."""
+
+
+CHOLESKY = Scheme(True, 4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(0, 3, 1))
+TRIANGLE = Scheme(True, 3, factor_tasks=(2, 3, 1), solve_tasks=(0, 5 / 2, 1 / 2))
+LU = Scheme(False, 3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(2, 2))
+QR_COLUMNS = Scheme(False, 4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(3, 2))
+QR = replace(QR_COLUMNS, tree=True)
+
+# cuSOLVER's workspace is four times the matrix for eigenvectors, and more for the SVD.
+EIGH = Scheme(True, 2, factor_tasks=(2,), solve_tasks=(0,), core=6)
+GENERALIZED_EIGH = replace(EIGH, core=9)
+SVD = replace(QR, core=12)
+HERMITIAN_SVD = replace(EIGH, core=SVD.core)
+
+TREE_TASKS_PER_BLOCK = 7

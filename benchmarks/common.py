@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import dask
 import pynvml
+from dask.base import unpack_collections
 from distributed import wait
 
 import mgsolve as mg
@@ -24,7 +25,7 @@ def one_worker(**options):
 
 def resident(collection):
     (kept,) = dask.persist(collection)
-    wait(kept)
+    wait(unpack_collections(kept)[0])  # `wait` finds nothing in a named tuple.
     return kept
 
 

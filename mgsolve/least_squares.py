@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands, settings
+from mgsolve.factors.compressed import compressed
 from mgsolve.factors.svd import SVD, SingularValues, count_above
 from mgsolve.flow.execute import execute
 from mgsolve.kernels.spectral import drop_rows
@@ -47,8 +48,10 @@ def lstsq(
     a = operands.matrices(a, square=False)
     b = operands.right_hand_side(b, a.shape)
     a, columns = a.astype(checks.factor_dtype(a, b)), b[:, None] if b.ndim == 1 else b
+    if rcond is None:
+        rcond = max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
     if nan_policy == "propagate":
-        x, residuals, rank, s = _fit(a, columns, rcond, errors)
+        x, residuals, rank, s = _fit(*compressed(a, columns), rcond, errors)
     else:
         x, residuals, rank, s = _fit(*_each_column_alone(a, columns), rcond, errors)
         x = operands.transposed(x[..., 0])

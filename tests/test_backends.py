@@ -50,7 +50,9 @@ def part_of(a, part):
 
 
 @pytest.mark.parametrize("part", ["full", "lower", "strict", "hermitian"])
-@pytest.mark.parametrize("shape", [(3, 4, 4), (2, 70, 70), (1, 1), (2, 3, 130, 45)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3, 4, 4), (2, 70, 70), (1, 1), (2, 3, 130, 45), (2, 40_000, 3)], ids=str
+)
 def test_copy_and_sums_read_only_their_part(run, dtype, shape, part):
     clean = gaussian(shape, dtype)
     wanted, a = part_of(clean, part), clean.copy()

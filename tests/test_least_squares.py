@@ -53,6 +53,32 @@ def test_rank_deficient_stacks_get_the_least_norm(strategy, dtype, shape):
         assert_allclose(fit.residuals, (abs(b - a @ inverse @ b) ** 2).sum(-2), close)
 
 
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (7, 3), (40, 30)])
+def test_a_long_problem_is_compressed_on_the_way_in(device, dtype, n, k):
+    """Long enough for the GPU's streaming kernel, with columns of any size and a dependent one."""
+    a, b = gaussian((30_011, n + 2), dtype), gaussian((30_011, k + 1), dtype, 1)
+    a[:, 0], a[:, 1], b[20_000, k] = 1, 1, np.nan
+    b[:, :k] += a.sum(1, keepdims=True)
+    eps, tiny = np.finfo(dtype).eps, np.finfo(dtype).tiny
+    wanted, _, _, values = np.linalg.lstsq(a, b[:, :k], 30_011 * eps)
+    for scale in 1, tiny**0.7, tiny**-0.7:
+        with tiles(10_000):
+            assert mg.explain(mg.lstsq, a, b).strategy == "tree"
+            fit = mg.lstsq(da.from_array(a * scale, (7000, 5)), b * scale)
+        x, residuals, rank, s = dask.compute(*fit)
+        assert rank == n + 1
+        assert_allclose(x[:, :k], wanted, atol=100 * eps)
+        assert np.isnan(x[:, k]).all()
+        assert_allclose(s / scale, values, atol=100 * eps * values[0])
+        if scale == 1:
+            assert_allclose(
+                residuals[:k], (abs(b[:, :k] - a @ wanted) ** 2).sum(0, float), 100 * eps
+            )
+    a[12_345, 1] = np.inf
+    with tiles(10_000), pytest.raises(mg.LinAlgError, match="NaN or inf"):
+        mg.lstsq(a, b).x.compute()
+
+
 def test_cutoffs_are_numpys(strategy):
     a = np.stack([np.diag([10, 1e-3, 1e-9, 1e-16])] * 2)
     each = np.array([1e-2, 1e-6])

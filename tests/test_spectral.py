@@ -13,6 +13,7 @@ from tests.matrices import (
     SIZES,
     adjoint,
     assert_eigh,
+    assert_qr,
     assert_svd,
     gaussian,
     host,
@@ -59,6 +60,26 @@ def test_large_matrices_of_every_type(device, dtype):
     a, square = spectral_types(260, 260, dtype), spectral_types(260, 260, dtype, hermitian=True)
     assert_svd(a, *dask.compute(*mg.svd(a)))
     assert_eigh(square, *dask.compute(*mg.eigh(square)))
+
+
+@pytest.mark.parametrize("n", [30, 70, pytest.param(300, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("chunks", [-1, 1], ids=["stack", "alone"])
+def test_remainders_that_shrink_to_underflow(device, dtype, n, chunks):
+    """Repeated columns, and tiny rows, followed by columns that are not small at all."""
+    repeated, graded = np.ones((2, n, n), dtype)
+    repeated[-n // 3 :, -n // 3 :] = positive((-(-n // 3),) * 2, dtype) / n
+    graded[1:, 1:] = positive((n - 1, n - 1), dtype) / n
+    graded[:, :2] *= np.finfo(dtype).tiny ** 0.53
+    graded[:2, 2:] = adjoint(graded[2:, :2])
+    graded[0, :2] = graded[:2, 0] = 1
+    a = np.stack([np.ones((n, n), dtype), repeated, graded])
+    lazy = da.from_array(a, (chunks, -1, -1))
+    assert_qr(a, *dask.compute(*mg.qr(lazy)))
+    assert_svd(a, *dask.compute(*mg.svd(lazy)))
+    assert_eigh(a, *dask.compute(*mg.eigh(lazy)))
+    wide = a.astype(np.result_type(dtype, float))
+    assert_same_values(mg.eigvalsh(lazy).compute(), np.linalg.eigvalsh(wide), a)
+    assert_same_values(mg.svdvals(lazy).compute(), np.linalg.svdvals(wide), a)
 
 
 @pytest.mark.parametrize("shape", [(9, 2), (2, 9), (5, 4), (3, 3), (0, 3), (3, 0), (0, 4, 2)])

@@ -80,6 +80,12 @@ class Backend(Protocol):
     def geqrf(self, a: Array) -> Array:
         """Overwrite the m×n ``a`` with R and the reflectors, and return their min(m, n) factors."""
 
+    def shorten(self, ab: Array, n: int) -> Array:
+        """One least-squares problem, with A in its first n columns, in fewer rows if that is quick.
+
+        The result has the same solutions and residuals, and A the same singular values.
+        """
+
     def heevd(self, a: Array, info: Array, vectors: bool) -> Array:
         """The ascending eigenvalues from the lower triangle. ``a`` becomes the vectors, if wanted.
 

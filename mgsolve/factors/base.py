@@ -176,6 +176,8 @@ class Factor:
         """The factor with its data in its own graph, in the input's type of array."""
 
         def fetch(value: Any) -> Any:
-            return tuple(map(fetch, value)) if isinstance(value, tuple) else move(value, self._gpu)
+            if isinstance(value, tuple):
+                return tuple(map(fetch, value))
+            return None if value is None else move(value, self._gpu)
 
         return self._holding(dict(zip(self.__dask_keys__(), map(fetch, values), strict=True)))

@@ -25,9 +25,10 @@ LU = Scheme(False, 3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(2, 2))
 QR_COLUMNS = Scheme(False, 4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(3, 2))
 QR = replace(QR_COLUMNS, tree=True)
 
-# cuSOLVER's workspace is four times the matrix for eigenvectors, and more for the SVD.
-EIGH = Scheme(True, 2, factor_tasks=(2,), solve_tasks=(0,), core=6)
-GENERALIZED_EIGH = replace(EIGH, core=9)
+# cuSOLVER's workspace is four times the matrix for eigenvectors, and more for the SVD. The rest is
+# the input, and the copies that are scaled, overwritten and kept for checking the result.
+EIGH = Scheme(True, 2, factor_tasks=(2,), solve_tasks=(0,), core=9)
+GENERALIZED_EIGH = replace(EIGH, core=11)
 SVD = replace(QR, core=12)
 HERMITIAN_SVD = replace(EIGH, core=SVD.core)
 

@@ -80,10 +80,25 @@ def test_four_threads_repeat_one_qr(cupy):
 def test_the_polar_svd_is_kept_only_where_it_is_accurate(cupy, monkeypatch):
     from mgsolve.backends.cuda import spectral
 
-    verdicts, attempt = [], spectral._polar_svd
+    slow, retried = spectral._qr_iteration_svd, []
     monkeypatch.setattr(
-        spectral, "_polar_svd", lambda *x: verdicts.append(attempt(*x)) or verdicts[-1]
+        spectral, "_qr_iteration_svd", lambda *x: retried.append(len(x[1])) or slow(*x)
     )
     a = np.stack([gaussian((600, 600)), *spectral_types(600, 600, "float64")[[1, 4]]])
     assert_svd(a, *(x.get() for x in mg.local.svd(cupy.asarray(a))[:3]))
-    assert verdicts == [True, False, False]
+    assert retried == [2]
+
+
+def test_a_result_that_stays_wrong_gets_a_code(cupy, monkeypatch):
+    from mgsolve.backends.cuda import spectral
+
+    def spoiled(*arguments, solve=spectral._large_heevd):
+        v, w, vh, codes = solve(*arguments)
+        w[-1, 0] -= 0.01
+        return v, w, vh, codes
+
+    monkeypatch.setattr(spectral, "_large_heevd", spoiled)
+    a = positive((3, 40, 40))
+    assert mg.local.eigh(cupy.asarray(a))[2].tolist() == [0, 0, 40]
+    with pytest.raises(mg.LinAlgError, match="did not converge"):
+        mg.eigvalsh(a).compute()

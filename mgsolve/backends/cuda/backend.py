@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _PARTS = get_args(Part)
 _ANY_DTYPE = np.dtype(np.float64)  # for the kernels that touch only integers
 _BLANK_RUN = 256
+_SEGMENT = 16384
 
 
 class CudaBackend:
@@ -115,17 +116,18 @@ class CudaBackend:
     def column_sums(self, a: Array, part: Part = "full", *, transpose: bool = False) -> Array:
         x = Stack(a)
         lines, length, stride = (x.m, x.n, x.across) if transpose else (x.n, x.m, x.down)
-        sums = cupy.empty((*a.shape[:-2], lines), np.float64)
+        segments = -(-length // _SEGMENT) or 1
+        sums = cupy.empty((*a.shape[:-2], segments, lines), np.float64)
         team = self._device.warp_size if length > 64 else 1
         threads = block_size(self._device)
         launch(
             *(self._device, "sums.line_sums", x.dtype, sums, x, x.count, lines, length),
-            *(_PARTS.index(part), transpose, team, stride == 1),
+            *(_PARTS.index(part), transpose, team, stride == 1, segments),
             items=sums.size,
             per_block=threads // team,
             shared=8 * threads,
         )
-        return sums
+        return sums.sum(-2) if segments > 1 else sums.reshape(*a.shape[:-2], lines)
 
     def potrf(self, a: Array, info: Array) -> None:
         if a.size:
@@ -169,22 +171,24 @@ class CudaBackend:
             qr.geqrf(self._context, a, tau)
         return tau
 
+    def shorten(self, ab: Array, n: int) -> Array:
+        return qr.shorten(self._context, ab, n)
+
     def heevd(self, a: Array, info: Array, vectors: bool) -> Array:
-        w = cupy.empty(a.shape[:-1], np.finfo(a.dtype).dtype)
-        if a.size:
-            codes = cupy.zeros(info.size, np.int32)
-            spectral.heevd(self._context, Stack(a), w, codes, vectors)
-            cupy.copyto(info, codes.reshape(info.shape), where=info == 0)
-        return w
+        if a.size == 0:
+            return a.real.sum(-1)
+        flat = _one_batch_axis(a)
+        v, w, _, codes = spectral.heevd(self._context, flat, vectors)
+        if vectors and v is not flat:
+            self._copy(flat, v)
+        cupy.copyto(info, codes.reshape(info.shape), where=info == 0)
+        return w.reshape(a.shape[:-1])
 
     def gesvd(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array, Array]:
-        n = a.shape[-1]
         none = self.empty((*info.shape, 0, 0), a.dtype)
         if a.size == 0:
             return a if vectors else none, a.real.sum(-1), a if vectors else none
-        codes = cupy.zeros(info.size, np.int32)
-        flat = a.swapaxes(-1, -2).reshape(info.size, n, n).swapaxes(-1, -2)
-        u, s, vh = spectral.gesvd(self._context, flat, codes, vectors)
+        u, s, vh, codes = spectral.gesvd(self._context, _one_batch_axis(a), vectors)
         cupy.copyto(info, codes.reshape(info.shape), where=info == 0)
         u, vh = (x.reshape(a.shape) if vectors else none for x in (u, vh))
         return u, s.reshape(a.shape[:-1]), vh
@@ -258,3 +262,8 @@ class CudaBackend:
         if stack.column_major and stack.step >= 0 and stack.dtype == dtype:
             return stack
         return Stack(self.copy(a, dtype))
+
+
+def _one_batch_axis(a: Array) -> Array:
+    """A view of a whole array from ``empty``."""
+    return a.swapaxes(-1, -2).reshape(-1, a.shape[-1], a.shape[-2]).swapaxes(-1, -2)

@@ -7,6 +7,7 @@ typedef SCALAR T;
 typedef long long i64;
 
 const int NOT_FINITE = -1;
+const unsigned WARP = 0xffffffff;  // all of its threads
 
 // What is read of a matrix, in the order of the back-end protocol's Part.
 enum Part { FULL, LOWER, STRICT, HERMITIAN, UNIT };
@@ -28,6 +29,9 @@ template <class R> __device__ bool is_finite(R x) { return isfinite(x); }
 template <class R> __device__ bool is_finite(complex<R> x) {
     return isfinite(x.real()) && isfinite(x.imag());
 }
+
+template <class R> __device__ R conjugate(R x) { return x; }
+template <class R> __device__ complex<R> conjugate(complex<R> x) { return conj(x); }
 
 typedef decltype(real_of(T())) Real;
 

@@ -1,10 +1,5 @@
 // Unblocked Householder QR of m×n matrices, a block each, in LAPACK's form and with its signs.
 
-const unsigned WARP = 0xffffffff;
-
-template <class R> __device__ R conjugate(R x) { return x; }
-template <class R> __device__ complex<R> conjugate(complex<R> x) { return conj(x); }
-
 template <class R> __device__ R warp_sum(R x) {
     for (int distance = warpSize / 2; distance; distance /= 2) x += __shfl_xor_sync(WARP, x, distance);
     return x;

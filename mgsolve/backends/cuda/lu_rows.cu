@@ -3,7 +3,6 @@
 
 const int N = ORDER;
 const int TEAM = N <= 1 ? 1 : N <= 2 ? 2 : N <= 4 ? 4 : N <= 8 ? 8 : N <= 16 ? 16 : 32;
-const unsigned WARP = 0xffffffff;
 
 // Unrolling the larger sizes, or inlining complex division, costs many seconds of compilation.
 const int UNROLLED_STEPS = N <= 16 ? N : 1;

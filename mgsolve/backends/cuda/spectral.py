@@ -11,6 +11,7 @@ import numpy as np
 from mgsolve.backends.cuda import routines
 from mgsolve.backends.cuda.bindings import DATA_TYPE, call, cublas, cusolverDn, typed
 from mgsolve.backends.cuda.memory import KEPT_BYTES
+from mgsolve.backends.cuda.safeguard import Decomposition, dithered, first_sound
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array
 
@@ -20,30 +21,62 @@ if TYPE_CHECKING:
 _LOWER = cublas.FillMode.LOWER
 _JACOBI_ORDER = 32  # the largest that the batched Jacobi routines take
 _POLAR_ORDER = 256  # from here on the polar SVD is worth trying
-_PROBES = 4
 
 
-def heevd(context: Context, a: Stack, w: Array, codes: Array, vectors: bool) -> None:
-    kind, real = DATA_TYPE[a.dtype.char], DATA_TYPE[w.dtype.char]
-    w, handle = w.reshape(a.count, a.n), context.cusolver
+def heevd(context: Context, a: Array, vectors: bool) -> Decomposition:
+    """V, w, anything, and codes, from the lower triangles of ``a``, of shape (count, n, n)."""
+    backend = context._backend
+    if a.shape[-1] <= _JACOBI_ORDER:
+        return _small_heevd(context, a, vectors)
+    full = a + backend.copy(a, part="strict").conj().swapaxes(-1, -2)
+    attempts = (
+        lambda x: _large_heevd(context, backend.copy(x), vectors),
+        lambda x: _large_heevd(context, dithered(backend, x), vectors),
+    )
+    return first_sound(backend, full, attempts)
+
+
+def gesvd(context: Context, a: Array, vectors: bool) -> Decomposition:
+    """U, S, Vᴴ and codes of ``a``, of shape (count, n, n)."""
+    backend, n = context._backend, a.shape[-1]
+    if n <= _JACOBI_ORDER:
+        return _small_svd(context, a, vectors)
+    attempts = [
+        lambda x: _qr_iteration_svd(context, backend.copy(x), vectors),
+        lambda x: _qr_iteration_svd(context, dithered(backend, x), vectors),
+    ]
+    if vectors and n >= _POLAR_ORDER:
+        attempts.insert(0, lambda x: _polar_svd(context, backend.copy(x)))
+    return first_sound(backend, a, attempts)
+
+
+def _values_and_codes(a: Array) -> tuple[Array, Array]:
+    return cupy.empty(a.shape[:-1], np.finfo(a.dtype).dtype), cupy.zeros(len(a), np.int32)
+
+
+def _small_heevd(context: Context, a: Array, vectors: bool) -> Decomposition:
+    (w, codes), n = _values_and_codes(a), a.shape[-1]
 
     def operands(i: int) -> tuple[Any, ...]:
-        head = handle, context.cusolver_params, int(vectors), _LOWER, a.n
+        return context.cusolver, int(vectors), _LOWER, n, a[i].data.ptr, n, w[i].data.ptr
+
+    name = "heevj_batched" if a.dtype.kind == "c" else "syevj_batched"
+    _jacobi(context, Stack(a), name, operands, context._solver_settings("syevj"), codes)
+    return a, w, None, codes
+
+
+def _large_heevd(context: Context, v: Array, vectors: bool) -> Decomposition:
+    (w, codes), a = _values_and_codes(v), Stack(v)
+    kind, real = DATA_TYPE[a.dtype.char], DATA_TYPE[w.dtype.char]
+
+    def operands(i: int) -> tuple[Any, ...]:
+        head = context.cusolver, context.cusolver_params, int(vectors), _LOWER, a.n
         return *head, kind, a.address(i), a.n, real, w[i].data.ptr, kind
 
-    if a.n <= _JACOBI_ORDER:
-        name = "heevj_batched" if a.dtype.kind == "c" else "syevj_batched"
-        settings = context._solver_settings("syevj")
+    def sizes(count: int) -> tuple[int, int]:
+        return call(cusolverDn.xsyev_batched_buffer_size, *operands(0), count)
 
-        def small(i: int) -> tuple[Any, ...]:
-            return handle, int(vectors), _LOWER, a.n, a.address(i), a.n, w[i].data.ptr
-
-        _jacobi(context, a, name, small, settings, codes)
-    elif routines.is_batch(a):
-
-        def sizes(count: int) -> tuple[int, int]:
-            return call(cusolverDn.xsyev_batched_buffer_size, *operands(0), count)
-
+    if routines.is_batch(a):
         for i, count in _slices(a, lambda count: sizes(count)[0]):
             with routines.workspace(context, *sizes(count), clean=True) as work:
                 call(cusolverDn.xsyev_batched, *operands(i), *work, codes[i:].data.ptr, count)
@@ -51,54 +84,49 @@ def heevd(context: Context, a: Stack, w: Array, codes: Array, vectors: bool) -> 
         needed = call(cusolverDn.xsyevd_buffer_size, *operands(0))
         for i, work in routines.each_with_workspace(context, a, *needed):
             call(cusolverDn.xsyevd, *operands(i), *work, codes[i:].data.ptr)
+    v = v if vectors else v[:, :0, :0]
+    if (w[:, 1:] < w[:, :-1]).any():  # XsyevBatched can leave a cluster out of order.
+        order = w.argsort(-1)
+        w = cupy.take_along_axis(w, order, -1)
+        v = cupy.take_along_axis(v, order[:, None], -1) if vectors else v
+    return v, w, v.conj().swapaxes(-1, -2), codes
 
 
-def gesvd(context: Context, a: Array, codes: Array, vectors: bool) -> tuple[Array, Array, Array]:
-    """U, S and Vᴴ of ``a``, of shape (count, n, n). Without ``vectors`` U and Vᴴ mean nothing."""
-    backend, (count, n, _) = context._backend, a.shape
-    s = cupy.empty((count, n), np.finfo(a.dtype).dtype)
-    order = n if vectors or n <= _JACOBI_ORDER else 0
-    u, v = (backend.empty((count, order, order), a.dtype) for _ in range(2))
-    if n <= _JACOBI_ORDER:
+def _small_svd(context: Context, a: Array, vectors: bool) -> Decomposition:
+    (s, codes), n = _values_and_codes(a), a.shape[-1]
+    u, v = (context._backend.empty(a.shape, a.dtype) for _ in range(2))
 
-        def small(i: int) -> tuple[Any, ...]:
-            at_a, at_s, at_u, at_v = (x[i].data.ptr for x in (a, s, u, v))
-            return context.cusolver, int(vectors), n, n, at_a, n, at_s, at_u, n, at_v, n
+    def operands(i: int) -> tuple[Any, ...]:
+        at_a, at_s, at_u, at_v = (x[i].data.ptr for x in (a, s, u, v))
+        return context.cusolver, int(vectors), n, n, at_a, n, at_s, at_u, n, at_v, n
 
-        settings = context._solver_settings("gesvdj")
-        _jacobi(context, Stack(a), "gesvdj_batched", small, settings, codes)
-        return u, s, v.conj().swapaxes(-1, -2)
-    for i in range(count):
-        one = a[i], u[i], s[i], v[i], codes[i:]
-        if not (vectors and n >= _POLAR_ORDER and _polar_svd(context, *one)):
-            job = ord("A" if vectors else "N")
-            _large_svd(context, "xgesvd", (job, job), *one)
-    return u, s, v
-
-
-def _polar_svd(context: Context, a: Array, u: Array, s: Array, vh: Array, code: Array) -> bool:
-    """Try the fast SVD, and say whether its result is accurate. ``a`` is left as it is.
-
-    It perturbs a nearly singular matrix and still gives info 0, but it reports the perturbation.
-    A few random vectors then check the result itself, in O(n²).
-    """
-    backend, n = context._backend, len(a)
-    if not a.any():
-        return False
-    v = backend.empty(a.shape, a.dtype)
-    if _large_svd(context, "xgesvdp", (1, 1), backend.copy(a), u, s, v, code) or code[0]:
-        return False
-    backend.copy(v.conj().T, out=vh)
-    x = cupy.asarray(np.random.default_rng(0).standard_normal((n, _PROBES)), a.dtype)
-    y = backend.matmul(vh, x)
-    errors = (
-        (backend.matmul(a, x) - backend.matmul(u, s[:, None] * y)) / s[0],
-        backend.matmul(v, y) - x,
-        backend.matmul(u, backend.matmul(u, x), transa="C") - x,
+    _jacobi(
+        context, Stack(a), "gesvdj_batched", operands, context._solver_settings("gesvdj"), codes
     )
-    # Each column's length estimates the Frobenius norm of an error matrix.
-    lengths = np.linalg.norm(cupy.concatenate(errors, 1).get(), axis=0)
-    return bool(lengths.max() <= 10 * n * np.finfo(a.dtype).eps)
+    return u, s, v.conj().swapaxes(-1, -2), codes
+
+
+def _qr_iteration_svd(context: Context, a: Array, vectors: bool) -> Decomposition:
+    (s, codes), job = _values_and_codes(a), ord("A" if vectors else "N")
+    shape = a.shape if vectors else (len(a), 0, 0)
+    u, vh = (context._backend.empty(shape, a.dtype) for _ in range(2))
+    for i in range(len(a)):
+        _large_svd(context, "xgesvd", (job, job), a[i], u[i], s[i], vh[i], codes[i:])
+    return u, s, vh, codes
+
+
+def _polar_svd(context: Context, a: Array) -> Decomposition:
+    """Several times as fast, but it perturbs a nearly singular matrix and still gives info 0.
+
+    It does return the size of the perturbation, and here any at all counts as a failure.
+    """
+    s, codes = _values_and_codes(a)
+    u, v = (context._backend.empty(a.shape, a.dtype) for _ in range(2))
+    for i in range(len(a)):
+        one = a[i], u[i], s[i], v[i], codes[i:]
+        if not a[i].any() or _large_svd(context, "xgesvdp", (1, 1), *one):
+            codes[i] = 1
+    return u, s, v.conj().swapaxes(-1, -2), codes
 
 
 def _large_svd(

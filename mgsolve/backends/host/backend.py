@@ -97,6 +97,9 @@ class HostBackend:
                 matrix[...], factors[...], _, _ = geqrf(matrix, lwork, overwrite_a=True)
         return tau
 
+    def shorten(self, ab: Array, n: int) -> Array:
+        return ab
+
     def heevd(self, a: Array, info: Array, vectors: bool) -> Array:
         w = np.empty((info.size, a.shape[-1]), np.finfo(a.dtype).dtype)
         if a.size:

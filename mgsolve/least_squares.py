@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands, settings
-from mgsolve.factors.compressed import compressed
+from mgsolve.factors.compressed import fit_in_one_pass
 from mgsolve.factors.svd import SVD, SingularValues, count_above
 from mgsolve.flow.execute import execute
 from mgsolve.kernels.spectral import drop_rows
@@ -44,14 +44,17 @@ def lstsq(
     if m > n, whatever the rank, and is empty otherwise. With ``nan_policy="omit"`` each column of
     ``b`` drops the rows where it is NaN, and gets a rank and singular values of its own.
     """
+    checks.errors(errors)
     checks.option("nan_policy", nan_policy, ("propagate", "omit"))
     a = operands.matrices(a, square=False)
     b = operands.right_hand_side(b, a.shape)
-    a, columns = a.astype(checks.factor_dtype(a, b)), b[:, None] if b.ndim == 1 else b
-    if rcond is None:
-        rcond = max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+    a = a.astype(checks.factor_dtype(a, b))
+    rcond = checks.rcond(rcond, a.shape, a.dtype)
+    if nan_policy == "propagate" and (results := fit_in_one_pass(a, b, rcond, errors)):
+        return LstsqResult(*results)
+    columns = b[:, None] if b.ndim == 1 else b
     if nan_policy == "propagate":
-        x, residuals, rank, s = _fit(*compressed(a, columns), rcond, errors)
+        x, residuals, rank, s = _fit(a, columns, rcond, errors)
     else:
         x, residuals, rank, s = _fit(*_each_column_alone(a, columns), rcond, errors)
         x = operands.transposed(x[..., 0])
@@ -99,7 +102,7 @@ def matrix_rank(
     return count_above(f.S, rtol if tol is None else tol, relative=tol is None)
 
 
-def _fit(a: da.Array, b: da.Array, rcond: float | None, errors: str) -> LstsqResult:
+def _fit(a: da.Array, b: da.Array, rcond: float, errors: str) -> LstsqResult:
     f, (m, n) = SVD(a, errors=errors), a.shape[-2:]
     x = f._least_squares(b, rcond, residuals=m > n)
     residuals = x[..., n, :].real if m > n else x[..., :0].real.sum(-2)

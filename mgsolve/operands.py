@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 from dask.base import is_dask_collection
+from dask.delayed import Delayed
 
 from mgsolve import checks
 from mgsolve.backends import move
@@ -94,6 +95,8 @@ def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
 def lazy(name: str, value: Any) -> da.Array:
     require_task_graphs()
     checks.dense(name, value)
+    if isinstance(value, Delayed):
+        raise TypeError(f"{name} is a Delayed, of no known shape; wrap it with da.from_delayed.")
     if not isinstance(value, da.Array):
         value = da.asarray(value) if _is_lazy(value) else _from_memory(name, value)
     meta = value._meta
@@ -119,9 +122,7 @@ def _from_memory(name: str, value: Any) -> da.Array:
     checks.working_dtype(**{name: array})
     core = array.shape[-2:]
     # A long, narrow matrix is cut along its length only.
-    sides = (
-        -1 if math.prod(core) <= _WHOLE else max(_SIDE, _SIDE**2 // min((*core, 1)[:2])),
-    ) * len(core)
+    sides = (-1 if math.prod(core) <= _WHOLE else max(_SIDE, _SIDE**2 // min(core)),) * len(core)
     chunks = ("auto",) * (array.ndim - len(core)) + sides if array.size else -1
     # Naming a CuPy array by its contents would copy it to the host.
     return da.from_array(array, chunks, name=False if on_gpu(array) else None, asarray=False)

@@ -50,9 +50,7 @@ def part_of(a, part):
 
 
 @pytest.mark.parametrize("part", ["full", "lower", "strict", "hermitian"])
-@pytest.mark.parametrize(
-    "shape", [(3, 4, 4), (2, 70, 70), (1, 1), (2, 3, 130, 45), (2, 40_000, 3)], ids=str
-)
+@pytest.mark.parametrize("shape", [(3, 4, 4), (2, 70, 70), (1, 1), (2, 3, 130, 45)], ids=str)
 def test_copy_and_sums_read_only_their_part(run, dtype, shape, part):
     clean = gaussian(shape, dtype)
     wanted, a = part_of(clean, part), clean.copy()
@@ -71,6 +69,14 @@ def test_copy_and_sums_read_only_their_part(run, dtype, shape, part):
     assert not info.any()
     for found, axis in zip(sums, (-2, -1, -2, -1), strict=True):
         np.testing.assert_allclose(found, abs(wanted).sum(axis, float), 8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_sums_of_very_long_lines(run, dtype, transpose):
+    a = (9 * gaussian((2, 40_000, 3))).round().astype(dtype)
+    given = op(a, "T").copy() if transpose else a
+    sums = run(lambda backend, a: backend.column_sums(a, transpose=transpose), given)
+    np.testing.assert_array_equal(sums, abs(a).sum(1, float))
 
 
 @pytest.mark.parametrize("n", [3, 80])

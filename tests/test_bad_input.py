@@ -66,6 +66,8 @@ def sparse_chunks():
         (lambda: mg.pinv(EYE, 1e-3, rtol=1e-3), ValueError, "only one"),
         (lambda: mg.matrix_rank(EYE, 1e-3, rtol=1e-3), ValueError, "only one"),
         (lambda: mg.matrix_rank(STACK, ONES), ValueError, "broadcast to the batch"),
+        (lambda: mg.matrix_rank(EYE, np.nan), ValueError, "tolerance is NaN"),
+        (lambda: mg.inv(dask.delayed(EYE)), TypeError, "from_delayed"),
         (lambda: mg.explain(np.sum, EYE), TypeError, "factors nothing"),
         (lambda: mg.explain("lu", EYE), TypeError, r"explain\(mg.LU, a\)"),
         (lambda: mg.setup("tcp://localhost"), TypeError, "Client"),

@@ -52,6 +52,10 @@ def test_signs(strategy):
     assert_allclose(result.logabsdet, np.log([2, 2]))
 
 
+def test_the_sign_of_a_subnormal_pivot():
+    assert mg.slogdet([[1e-310j]]).sign.compute() == 1j
+
+
 @pytest.mark.parametrize(
     ("a", "b"),
     [

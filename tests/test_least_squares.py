@@ -77,6 +77,10 @@ def test_a_long_problem_is_compressed_on_the_way_in(device, dtype, n, k):
     a[12_345, 1] = np.inf
     with tiles(10_000), pytest.raises(mg.LinAlgError, match="NaN or inf"):
         mg.lstsq(a, b).x.compute()
+    with tiles(10_000):
+        x, residuals, rank, s = dask.compute(*mg.lstsq(a, b[:, 0], errors="nan"))
+    assert np.isnan([*x, *residuals, *s]).all()
+    assert rank == -1
 
 
 def test_cutoffs_are_numpys(strategy):

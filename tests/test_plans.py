@@ -87,6 +87,12 @@ def test_methods_are_refused_too():
             call()
 
 
+@pytest.mark.parametrize("chunks", [-1, 100_000])
+def test_a_huge_square_of_singular_vectors_is_refused_with_the_remedy(chunks):
+    with memory("8GB"), pytest.raises(ValueError, match="full_matrices=False"):
+        mg.svd(da.ones((10**7, 10), chunks=chunks))
+
+
 def test_small_workers_get_small_tasks_and_the_same_answer():
     a, b = positive((6, 100, 100)), gaussian((40, 1, 100, 5))
     with memory("400kB"):

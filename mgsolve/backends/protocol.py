@@ -83,7 +83,7 @@ class Backend(Protocol):
     def shorten(self, ab: Array, n: int) -> Array:
         """One least-squares problem, with A in its first n columns, in fewer rows if that is quick.
 
-        The result has the same solutions and residuals, and A the same singular values.
+        The result has the same solutions and residuals, and its A the same singular values.
         """
 
     def heevd(self, a: Array, info: Array, vectors: bool) -> Array:

@@ -27,6 +27,8 @@ from mgsolve.plan.grids import most
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.schemes import Scheme
 
+_ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
+
 
 class Factor:
     """An immutable, lazy factorization of a matrix or of a stack."""
@@ -112,9 +114,10 @@ class Factor:
     def _read_columns(self, label: str, reader: Reader, columns: tuple[int, ...]) -> da.Array:
         """A result with the factor's rows, each block column of which costs about one solve."""
         layout = self._layout
-        layout.admit(layout.blocks * (len(columns) - 1) * layout.solve_tasks)
+        tasks = layout.blocks * (len(columns) - 1) * layout.solve_tasks
         size = most(layout.batch) * layout.height * columns[1] * layout.dtype.itemsize
-        layout.admit(0, layout.tile_bytes + size)
+        advice = _ASK_FOR_LESS if columns[-1] > layout.n else ""
+        layout.admit(tasks, layout.tile_bytes + size, advice)
         return self._read(label, reader, (sizes(layout.rows), sizes(columns)), layout.dtype)
 
     def _solve(self, solver: Solver, b: Any) -> da.Array:

@@ -3,12 +3,16 @@
 import itertools
 
 import dask.array as da
+import numpy as np
 
 from mgsolve import checks, operands
-from mgsolve.flow.arrays import Layer, layer_name
+from mgsolve.factors.svd import SVD
+from mgsolve.flow.arrays import Chunks, Layer, layer_name
+from mgsolve.flow.record import Ref
 from mgsolve.flow.retile import Source
 from mgsolve.flow.tasks import TaskWriter
-from mgsolve.kernels.compress import compress_group, compress_rows
+from mgsolve.kernels.compress import compress_group, compress_rows, fit
+from mgsolve.kernels.gate import Gate, deliver_item
 from mgsolve.plan import schemes
 from mgsolve.plan.factors import plan
 
@@ -16,16 +20,41 @@ _FEW_SIDES = 64
 _GROUP_ROWS = 8192
 
 
-def compressed(a: da.Array, b: da.Array) -> tuple[da.Array, da.Array]:
-    """A problem of n + 1 rows that stands for a tall, skinny one. Any other is left as it is."""
-    (m, n), k = a.shape[-2:], b.shape[-1]
-    if a.ndim + b.ndim > 4 or m <= n or not 0 < k <= max(n, _FEW_SIDES):
-        return a, b
+def fit_in_one_pass(a: da.Array, b: da.Array, rcond: float, errors: str) -> list[da.Array] | None:
+    """``lstsq``'s results for one tall, skinny matrix and a few sides. None for anything else."""
+    (m, n), k = a.shape[-2:], b.shape[-1] if b.ndim > 1 else 1
+    if max(a.ndim, b.ndim) > 2 or m <= n or not 0 < k <= max(n, _FEW_SIDES):
+        return None
     dtype = checks.working_dtype(a=a, b=b)
     layout = plan(schemes.SVD, a.chunks, dtype)
     if layout.strategy != "tree":
-        return a, b
+        return None
     rows = 0, *layout.rows[2:]
+    root = fit(*_tree(a, b, rows, k, dtype), n=n, rcond=rcond, vector=b.ndim == 1)
+    tree = TaskWriter(
+        layer_name("lstsq", a.name, b.name, rows, rcond, layout.device), layout.device
+    )
+    tree.write([root])
+    layer = Layer.on(tree.name, tree.tasks, Layer.of(a), Layer.of(b))
+    gpu, real = operands.holds_cupy(a) or operands.holds_cupy(b), np.finfo(dtype).dtype
+
+    def result(item: int, chunks: Chunks, kind: np.dtype) -> da.Array:
+        gate = Gate(errors, SVD._cause, False, kind, gpu)
+        writer = TaskWriter(layer_name("lstsq", tree.name, item, gate), layout.device)
+        writer.write_chunks({(0,) * len(chunks): deliver_item(tree.stored(root), item, gate=gate)})
+        return Layer.on(writer.name, writer.tasks, layer).array(chunks, kind, gpu)
+
+    return [
+        result(0, ((n,), (k,))[: b.ndim], dtype),
+        result(1, ((k,),), real),
+        result(2, (), np.dtype(np.int32)),
+        result(3, ((n,),), real),
+    ]
+
+
+def _tree(a: da.Array, b: da.Array, rows: tuple[int, ...], k: int, dtype: np.dtype) -> list[Ref]:
+    """The compressed problems that meet at the root."""
+    n = a.shape[-1]
     left, right, parts = Source(a, rows, (0, n)), Source(b, rows, (0, k)), []
     for i, (top, bottom) in enumerate(itertools.pairwise(rows)):
         (of_a, spans), (of_b, own) = left.pieces((), i, 0), right.pieces((), i, 0)
@@ -33,12 +62,6 @@ def compressed(a: da.Array, b: da.Array) -> tuple[da.Array, da.Array]:
         shape = bottom - top, n + k
         parts.append(compress_rows(*of_a, *of_b, n=n, spans=spans, shape=shape, dtype=dtype))
     size = min(max(_GROUP_ROWS // n, 2), 32)
-    while len(parts) > 1:
+    while len(parts) > size:
         parts = [compress_group(*parts[i : i + size], n=n) for i in range(0, len(parts), size)]
-    writer = TaskWriter(layer_name("compress", a.name, b.name, rows, layout.device), layout.device)
-    writer.write_chunks({(0, 0): parts[0]})
-    layer = Layer.on(writer.name, writer.tasks, Layer.of(a), Layer.of(b))
-    both = layer.array(
-        ((n + 1,), (n + k,)), dtype, operands.holds_cupy(a) or operands.holds_cupy(b)
-    )
-    return both[:, :n], both[:, n:]
+    return parts

@@ -1,5 +1,6 @@
 """The singular value decomposition, and the least squares that rest on it."""
 
+import math
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -83,12 +84,7 @@ class SVD(Factor):
         return self._read("vh", svd.right, ((self._layout.n,),) * 2, self._layout.dtype)
 
     def _rcond(self, rcond: Any) -> float:
-        eps = float(np.finfo(self._layout.dtype).eps)
-        if rcond is None:
-            return eps * self._layout.m
-        if not isinstance(rcond, Real) or np.isnan(float(rcond)):
-            raise ValueError(f"rcond={rcond!r} is not an option; use a real number, or None.")
-        return eps if rcond < 0 else float(rcond)
+        return checks.rcond(rcond, self._shape, self._layout.dtype)
 
     def _least_squares(self, b: Any, rcond: Any, residuals: bool) -> da.Array:
         """The solution. With ``residuals``, for a tall matrix, one more row holds those."""
@@ -114,6 +110,8 @@ def count_above(s: da.Array, bound: Any, relative: bool) -> da.Array:
     """How many of each matrix's singular values exceed ``bound``, a number or one for each."""
     axes = tuple(range(s.ndim))
     other: tuple[Any, Any] = (bound, None)
+    if isinstance(bound, Real) and math.isnan(bound):
+        raise ValueError("The tolerance is NaN; pass a number, or None for the default.")
     if not isinstance(bound, Real):
         bound = operands.per_matrix("The tolerance", bound, s)
         other = bound, axes[s.ndim - 1 - bound.ndim : -1]

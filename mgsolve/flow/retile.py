@@ -26,12 +26,16 @@ def even_edges(length: int, step: int) -> tuple[int, ...]:
 
 
 class Source:
-    """A Dask array whose last two axes are read in the tiles ``rows`` × ``columns``."""
+    """A Dask array whose last two axes are read in the tiles ``rows`` × ``columns``.
+
+    A vector counts as one column, though its pieces stay 1-D.
+    """
 
     def __init__(self, array: Any, rows: tuple[int, ...], columns: tuple[int, ...]) -> None:
         self._name = array.name
-        self._rows = _overlaps(edges(array.chunks[-2]), rows)
-        self._columns = _overlaps(edges(array.chunks[-1]), columns)
+        self._ndim = array.ndim
+        down, across = array.chunks[-2:] if array.ndim > 1 else (*array.chunks, (1,))
+        self._rows, self._columns = _overlaps(edges(down), rows), _overlaps(edges(across), columns)
 
     def pieces(
         self, block: tuple[int, ...], i: int, j: int, lower: bool = False
@@ -46,11 +50,12 @@ class Source:
             bottom, right = top + down.stop - down.start, left + across.stop - across.start
             if lower and i == j and bottom <= left:
                 continue
-            key, readers = (self._name, *block, p, q), p_readers * q_readers
+            key, readers = (self._name, *(*block, p, q)[: self._ndim]), p_readers * q_readers
+            index = (*(slice(None) for _ in block), down, across)[: self._ndim]
             if readers > _MOST_READERS:
-                refs.append(Ref(Node(getitem, (Ref.to(key), _index(block, down, across)))))
+                refs.append(Ref(Node(getitem, (Ref.to(key), index))))
             else:
-                refs.append(Ref.to(key, _index(block, down, across) if readers > 1 else None))
+                refs.append(Ref.to(key, index if readers > 1 else None))
             spans.append((top, bottom, left, right))
         return refs, tuple(spans)
 
@@ -67,10 +72,6 @@ class Source:
             for q in set(across)
             if p * q > _MOST_READERS
         )
-
-
-def _index(block: tuple[int, ...], down: slice, across: slice) -> tuple[slice, ...]:
-    return (*(slice(None) for _ in block), down, across)
 
 
 def _overlaps(chunks: tuple[int, ...], tiles: tuple[int, ...]) -> list[list[tuple[Any, ...]]]:

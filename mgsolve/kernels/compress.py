@@ -11,20 +11,31 @@ from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.householder import geqrf, reflect, upper
-from mgsolve.kernels.spectral import squares
+from mgsolve.kernels.spectral import divide, gesvd, misfit, squares
 from mgsolve.kernels.status import no_failures
 from mgsolve.kernels.tiles import load, stack
 
 
 @kernel()
 def compress_rows(*pieces: Array, n: int, **tile: Any) -> Array:
-    """For one block of rows, given as ``load`` takes it."""
-    return _compress(load(*pieces, **tile), n)
+    """For one block of rows, given as ``load`` takes it. A piece that is 1-D is a column."""
+    return _compress(load(*(x[:, None] if x.ndim == 1 else x for x in pieces), **tile), n)
 
 
 @kernel()
 def compress_group(*problems: Array, n: int) -> Array:
     return _compress(stack(*problems), n)
+
+
+@kernel()
+def fit(*problems: Array, n: int, rcond: float, vector: bool) -> tuple[Array, ...]:
+    """x, residuals, rank, singular values and info of the problem that these make up together."""
+    ab = compress_group(*problems, n=n)
+    r, y = ab[:n, :n], ab[:n, n:]
+    u, s, vh, info = gesvd(r, vectors=True)
+    x = divide(y, u, s, vh, r, rcond=rcond, adjoint=False)
+    residuals = misfit(y, u, s, squares(ab[:, n:], n), rcond=rcond)[0].real
+    return x[:, 0] if vector else x, residuals, (s > rcond * s[0]).sum(), s, info
 
 
 def _compress(ab: Array, n: int) -> Array:

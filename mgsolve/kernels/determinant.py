@@ -20,7 +20,9 @@ def log_magnitude(diagonal: Array, power: int = 1) -> Array:
 def sign(diagonal: Array, pivots: Array) -> Array:
     xp, wide = backend_of(diagonal).xp, _widen(diagonal)
     swapped = pivots != xp.arange(pivots.shape[-1], dtype=pivots.dtype)
-    phases = xp.where(swapped, -wide, wide) / xp.abs(wide)
+    size = xp.where(swapped, -1, 1) * xp.abs(wide)
+    # Part by part, because a complex division overflows on a subnormal pivot.
+    phases = wide.real / size + 1j * (wide.imag / size) if wide.dtype.kind == "c" else wide / size
     return xp.where((wide == 0).any(-1), 0, phases.prod(-1))
 
 

@@ -35,6 +35,12 @@ def deliver(value: Array, info: Array, origin: tuple[int, ...], *, gate: Gate) -
 
 
 @kernel()
+def deliver_item(results: tuple[Array, ...], item: int, *, gate: Gate) -> Array:
+    """The same for one of a lone matrix's ``results``, the last of which is its info."""
+    return deliver(results[item], results[-1], (), gate=gate)
+
+
+@kernel()
 def deliver_solution(
     x: Array, info: Array, origin: tuple[int, ...], batch: tuple[int, ...], k: int, *, gate: Gate
 ) -> Array:

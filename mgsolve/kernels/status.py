@@ -61,10 +61,10 @@ def first_zero(diagonal: Array, start: int = 0) -> Array:
 
 
 def blanked(value: Array, failed: Array) -> Array:
-    """``value`` with NaN for the failed matrices. Their pivots become no swaps."""
+    """``value`` with NaN for the failed matrices. Pivots become no swaps, and a rank -1."""
     xp = backend_of(value).xp
     filler: Any = complex(np.nan, np.nan) if value.dtype.kind == "c" else np.nan
     if value.dtype.kind == "i":
-        filler = xp.arange(value.shape[-1])
+        filler = xp.arange(value.shape[-1]) if value.ndim > failed.ndim else -1
     where = failed[(..., *[None] * (value.ndim - failed.ndim))]
     return xp.where(where, xp.asarray(filler, value.dtype), value)

@@ -79,7 +79,9 @@ class Layout:
 
     @property
     def task_bytes(self) -> int:
-        return self.tile_bytes * (self.scheme.tiles_per_task if self.tile else 2)
+        # Besides its input, a batched task holds the factor, and an iteration its working copies.
+        copies = self.scheme.tiles_per_task if self.tile else 4 if self.scheme.core else 2
+        return copies * self.tile_bytes
 
     @property
     def peak_bytes(self) -> int:
@@ -120,11 +122,11 @@ class Layout:
             )
         self.admit(self.factor_tasks, self.task_bytes)
 
-    def admit(self, tasks: int, task_bytes: int = 0) -> None:
-        """Refuse work that cannot run."""
+    def admit(self, tasks: int, task_bytes: int = 0, advice: str = "") -> None:
+        """Refuse work that cannot run. ``advice`` replaces the usual remedy."""
         limit, memory = settings.max_tasks(), self.capacity.memory
         if memory and task_bytes > memory:
-            remedy = (
+            remedy = advice or (
                 'Set mgsolve.tile-size lower, or to "auto"'
                 if self.forced
                 else "Rechunk the input into smaller chunks, splitting its matrix axes if need be"
@@ -134,7 +136,7 @@ class Layout:
                 f"{format_bytes(memory)} of memory. {remedy}. {_IF_LARGER}"
             )
         if tasks > limit:
-            remedy = (
+            remedy = advice or (
                 'Set mgsolve.tile-size higher, or to "auto"'
                 if self.forced
                 else "Rechunk the input into larger chunks, or use workers with more memory"

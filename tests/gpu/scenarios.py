@@ -23,6 +23,10 @@ def solve_both_ways(a):
     wait(kept)
     for f in kept:
         assert solve_ratio(A, host(f.solve(B)), B) < THRESHOLD
+    with tiles(100):
+        fits = mg.lstsq(a[:, :20], B).x, mg.SVD(a[:, :20]).solve(B), mg.QR(a[:, :250]).solve(B)
+    for x in map(host, fits):
+        np.testing.assert_allclose(x, np.linalg.lstsq(A[:, : len(x)], B)[0], atol=1e-14)
     return kept
 
 

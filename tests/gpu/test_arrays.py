@@ -34,6 +34,23 @@ def test_results_have_the_inputs_chunk_type(cupy, setting, tile):
 
 
 @pytest.mark.parametrize("tile", ["auto", 2])
+@pytest.mark.parametrize("shape", [(11, 2), (2, 5), (2, 4, 4)])
+def test_cupy_in_gives_cupy_out_and_the_same_values(cupy, tile, shape):
+    def results(a, b):
+        each, square = np.full(shape[:-2], 1e-3), a.swapaxes(-1, -2) @ a
+        found = [*mg.qr(a), *mg.qr(a, "raw"), mg.QR(a).apply_q(b, "right", "T"), *mg.svd(a)]
+        found += [*mg.lstsq(a, b), *mg.lstsq(a, b, nan_policy="omit"), mg.pinv(a), mg.pinv(a, each)]
+        return [*found, mg.matrix_rank(a), mg.matrix_rank(a, each), mg.eigvalsh(square)]
+
+    a, b = gaussian(shape, "complex128"), gaussian(shape[-2])
+    with tiles(tile):
+        lazy, wanted = results(cupy.asarray(a), cupy.asarray(b)), dask.compute(*results(a, b))
+    for x, found, expected in zip(lazy, dask.compute(*lazy), wanted, strict=True):
+        assert type(x._meta) is type(found) is cupy.ndarray
+        assert_allclose(found.get(), expected, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("tile", ["auto", 2])
 def test_a_factor_of_numpy_input_stays_on_the_device(cupy, tile):
     with tiles(tile):
         f = mg.LU(positive((4, 4))).persist()

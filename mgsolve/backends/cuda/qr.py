@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # The streaming kernel has a thread for each column, which keeps this much of it in registers.
 _COLUMN_BYTES = 384
-_RESIDENT_THREADS = 256  # on one multiprocessor, with that many registers each
+_RESIDENT_THREADS = 512  # on one multiprocessor, with that many registers each
 _WIDEST = 256
 _FEWEST_BLOCKS = 16  # With fewer, geqrf is as fast.
 
@@ -51,6 +51,7 @@ def shorten(context: Context, ab: Array, n: int) -> Array:
     blocks = min(device.multiprocessor_count * (_RESIDENT_THREADS // threads), m // (8 * n + 8))
     if width > _WIDEST or blocks < _FEWEST_BLOCKS:
         return ab
+    ab = cupy.asfortranarray(ab)
     scale = power_of_two(cupy, context._backend.column_sums(ab), ab.dtype)
     out = cupy.zeros((blocks, n + 1, width), ab.dtype)
     launch(

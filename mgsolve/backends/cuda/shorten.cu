@@ -17,8 +17,9 @@ template <class Term> __device__ T sum_down(Term term) {
     return (parts[0] + parts[1]) + (parts[2] + parts[3]);
 }
 
-// `out` starts as zeros, and has for each block n rows of [R QᴴB] and one of B's leftover norms.
-extern "C" __global__ void __launch_bounds__(256)
+// `a` is column-major. `out` starts as zeros, and has for each block n rows of [R QᴴB] and
+// one of B's leftover norms.
+extern "C" __global__ void __launch_bounds__(256, 2)
     shorten(View out, View a, const Real* scale, i64 m, i64 n, i64 width) {
     // Two of each, so that one barrier a step is enough.
     __shared__ __align__(16) char bytes[2 * (HEIGHT + 2) * sizeof(T)];
@@ -28,11 +29,10 @@ extern "C" __global__ void __launch_bounds__(256)
     int turn = 0;
     FOR_EACH_BLOCK(piece, (m + HEIGHT - 1) / HEIGHT) {
         T x[HEIGHT];
+        const T* source = &a(0, piece * HEIGHT, j);
+        const int rows = j < width ? min(m - piece * HEIGHT, (i64)HEIGHT) : 0;
 #pragma unroll
-        for (int i = 0; i < HEIGHT; ++i) {
-            const i64 row = piece * HEIGHT + i;
-            x[i] = j < width && row < m ? a(0, row, j) * factor : T(0);
-        }
+        for (int i = 0; i < HEIGHT; ++i) x[i] = i < rows ? source[i] * factor : T(0);
         const auto squares = [&] {
             return real_of(sum_down([&](int i) { return conjugate(x[i]) * x[i]; }));
         };
@@ -49,8 +49,9 @@ extern "C" __global__ void __launch_bounds__(256)
                 const Real sum = squares(), alpha = real_of(top);
                 const Real beta = -copysign(sqrt(sum + alpha * alpha), alpha);
                 const bool skip = sum < NEGLIGIBLE;
-                tau = T(skip ? 0 : (beta - alpha) / beta);
-                to_reflector = T(1 / (alpha - beta));
+                const Real gap = alpha - beta, both = 1 / (gap * beta);  // one division for two
+                tau = T(skip ? 0 : -(gap * both) * gap);
+                to_reflector = T(beta * both);
                 if (!skip) out(blockIdx.x, k, j) = T(beta);
             }
             __syncthreads();
@@ -59,8 +60,11 @@ extern "C" __global__ void __launch_bounds__(256)
             const T dot = sum_down([&](int i) { return conjugate(column[i]) * x[i]; });
             const T change = (top + dot * shrink) * real_of(tau), weight = change * shrink;
             out(blockIdx.x, k, j) = top - change;
+            // The same address, but the compiler cannot tell, so it reads the column again instead
+            // of keeping a second one in registers.
+            const T* again = column + (width < 0 ? 4 : 0);
 #pragma unroll
-            for (int i = 0; i < HEIGHT; ++i) x[i] -= column[i] * weight;
+            for (int i = 0; i < HEIGHT; ++i) x[i] -= again[i] * weight;
         }
         if (j >= n) leftover += squares();
     }

@@ -123,7 +123,7 @@ def _each_column_alone(a: da.Array, b: da.Array) -> tuple[da.Array, da.Array]:
         operands.rechunked(x, (*split(x.chunks[:-2], room), core[0], x.chunks[-1])) for x in (a, b)
     )
     task = partial(execute, settings.device(), drop_rows, {})
-    meta = (b if operands.holds_cupy(b) else a)._meta
+    meta = (b if operands.holds_cupy(b) else a)._meta.real
 
     def dropped(x: da.Array) -> da.Array:
         axes = tuple(range(max(x.ndim, b.ndim)))

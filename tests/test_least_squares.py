@@ -152,6 +152,12 @@ def test_omit_drops_rows_for_each_column_alone(strategy, shape):
     assert (one[2].shape, one[3].shape) == ((), (3,))
 
 
+@pytest.mark.parametrize(("ours", "theirs"), [("c16", "f4"), ("f4", "c16"), ("i2", "i8")])
+def test_omit_promotes_dtypes(device, ours, theirs):
+    a, b = (9 * gaussian((6, 2), ours)).astype(ours), np.arange(6, dtype=theirs)
+    assert_allclose(mg.lstsq(a, b, nan_policy="omit").x, np.linalg.lstsq(a, b)[0], strict=True)
+
+
 def test_a_gappy_cube_stays_batched(device, xp):
     a, cube = np.vander(np.linspace(0, 1, 12), 3), gappy(12, 20).reshape(12, 4, 5)
     pixels = da.moveaxis(da.from_array(xp.asarray(cube), (4, 2, 5)), 0, -1)[..., None]

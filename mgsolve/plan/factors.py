@@ -17,6 +17,7 @@ from mgsolve.plan.schemes import Scheme
 
 _MOST_TILES = 32  # a side. A task costs Dask a millisecond, and their number grows as its cube.
 _SMALLEST_TILE = 32
+_SMALL_BLOCK, _LARGE_BLOCK = 32 << 20, 1 << 30  # bytes in a block of the tree
 _TREE_ROOT = 36  # n×n matrices in the task at the root of the tree
 
 _watching: ContextVar[list[Layout] | None] = ContextVar("watching", default=None)
@@ -67,14 +68,19 @@ def _tree_rows(whole: Layout, row_chunks: tuple[int, ...], forced: int | None) -
     skinny = n <= (forced or (4096 if workers.gpu else 1024)) or m >= 16 * n
     if not skinny or (workers.memory and _TREE_ROOT * n * row_bytes > workers.memory):
         return ()
-    target = group_bytes(workers) * 2 if workers.gpu else group_bytes(workers) // 8
-    least = max(n, forced) if forced else max(2 * n, target // row_bytes)
+    # Every block costs a GPU some milliseconds, but on several workers merging chunks moves them.
+    alone = workers.gpu and workers.workers == 1
+    large = min(_LARGE_BLOCK if workers.gpu else _SMALL_BLOCK, (workers.memory or 1 << 40) // 64)
+    least, most = (
+        max(2 * n, x // row_bytes) for x in (large if alone else min(_SMALL_BLOCK, large), large)
+    )
     rows = [0, n]
+    if forced:
+        rows += range(n + max(n, forced), m + 1, max(n, forced))
     for edge in () if forced else edges(row_chunks):
-        if (count := (edge - rows[-1]) // least) > 0:
-            start = rows[-1]
-            rows += [start + (edge - start) * i // count for i in range(1, count + 1)]
-    rows += range(rows[-1] + least, m + 1, least)
+        if (length := edge - (start := rows[-1])) >= least:
+            count = max(length // most, 1)
+            rows += [start + length * i // count for i in range(1, count + 1)]
     if m - rows[-1] < n:
         rows.pop()
     return (*rows, m)

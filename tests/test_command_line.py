@@ -9,11 +9,10 @@ from tests.processes import environment, python, without
 NO_GPU = environment(CUDA_VISIBLE_DEVICES="")
 
 
-def test_import_needs_no_cuda_package():
-    code = (
-        "import sys, mgsolve; print([m for m in ('cupy', 'nvmath', 'numba') if m in sys.modules])"
-    )
-    assert python("-c", code).strip() == "[]"
+def test_import_and_the_host_need_no_cuda_package(tmp_path):
+    env = without(tmp_path, "cupy", "nvmath", "dask_cuda", "numba") | {"CUDA_VISIBLE_DEVICES": ""}
+    code = "import mgsolve as mg; print(mg.solve([[2]], [3]).compute())"
+    assert python("-c", code, env=env).strip() == "[1.5]"
 
 
 def test_devices_says_why_there_is_none():

@@ -18,7 +18,7 @@ from mgsolve.kernels.status import blanked
 @dataclass(frozen=True)
 class Gate:
     errors: str
-    """"raise" or "nan", as users give it, or "ignore" for the codes themselves."""
+    """As users give it, "raise" or "nan", or "ignore" for the codes themselves."""
     cause: str
     """What a positive code means."""
     allow_singular: bool

@@ -26,7 +26,7 @@ def group_bytes(workers: Capacity) -> int:
 class Layout:
     scheme: Scheme
     strategy: str
-    """ "batched", "blocked", "tree" or "single"."""
+    """One of "batched", "blocked", "tree" or "single"."""
     batch: Chunks
     rows: tuple[int, ...]
     """The edges of the tiles."""

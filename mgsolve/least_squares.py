@@ -58,7 +58,7 @@ def lstsq(
     else:
         x, residuals, rank, s = _fit(*_each_column_alone(a, columns), rcond, errors)
         x = operands.transposed(x[..., 0])
-        residuals = residuals[..., 0] if residuals.shape[-1] else x[..., :0].real.sum(-2)
+        residuals = residuals[..., 0] if residuals.shape[-1] else _no_residuals(x)
         if b.ndim == 1:
             rank, s = rank[..., 0], s[..., 0, :]
     return LstsqResult(x[..., 0] if b.ndim == 1 else x, residuals, rank, s)
@@ -105,8 +105,13 @@ def matrix_rank(
 def _fit(a: da.Array, b: da.Array, rcond: float, errors: str) -> LstsqResult:
     f, (m, n) = SVD(a, errors=errors), a.shape[-2:]
     x = f._least_squares(b, rcond, residuals=m > n)
-    residuals = x[..., n, :].real if m > n else x[..., :0].real.sum(-2)
+    residuals = x[..., n, :].real if m > n else _no_residuals(x)
     return LstsqResult(x[..., :n, :], residuals, f.rank(rcond).astype(np.int32), f.S)
+
+
+def _no_residuals(x: da.Array) -> da.Array:
+    """An empty real vector for each matrix of ``x``, in its type of chunk."""
+    return x[..., :0].real.sum(-2)
 
 
 def _each_column_alone(a: da.Array, b: da.Array) -> tuple[da.Array, da.Array]:

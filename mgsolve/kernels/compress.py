@@ -11,7 +11,7 @@ from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.householder import geqrf, reflect, upper
-from mgsolve.kernels.spectral import divide, gesvd, misfit, squares
+from mgsolve.kernels.spectral import above_cutoff, divide, gesvd, misfit, squares
 from mgsolve.kernels.status import no_failures
 from mgsolve.kernels.tiles import load, stack
 
@@ -35,7 +35,7 @@ def fit(*problems: Array, n: int, rcond: float, vector: bool) -> tuple[Array, ..
     u, s, vh, info = gesvd(r, vectors=True)
     x = divide(y, u, s, vh, r, rcond=rcond, adjoint=False)
     residuals = misfit(y, u, s, squares(ab[:, n:], n), rcond=rcond)[0].real
-    return x[:, 0] if vector else x, residuals, (s > rcond * s[0]).sum(), s, info
+    return x[:, 0] if vector else x, residuals, above_cutoff(s, rcond).sum(), s, info
 
 
 def _compress(ab: Array, n: int) -> Array:

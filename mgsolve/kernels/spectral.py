@@ -56,7 +56,7 @@ def divide(
     Where the matrix is the triangle ``r`` and has full rank, substitution gives the result. Unlike
     the SVD, it loses no digits to columns of very different sizes.
     """
-    backend, kept = backend_of(y), _kept(s, rcond)
+    backend, kept = backend_of(y), above_cutoff(s, rcond)
     first, second, trans = (vh, u, "N") if adjoint else (u, vh, "C")
     scaled = backend.xp.where(kept, backend.matmul(first, y, transa=trans) / s[..., None], 0)
     x = backend.matmul(second, scaled, transa=trans)
@@ -78,7 +78,7 @@ def squares(x: Array, start: int) -> Array:
 def misfit(y: Array, u: Array, s: Array, *others: Array, rcond: float) -> Array:
     """The squares of what ``divide`` leaves of y unexplained, added to ``others``."""
     backend = backend_of(y)
-    lost = backend.xp.where(_kept(s, rcond), 0, backend.matmul(u, y, transa="C"))
+    lost = backend.xp.where(above_cutoff(s, rcond), 0, backend.matmul(u, y, transa="C"))
     return sum(others, squares(lost, 0)).astype(y.dtype)
 
 
@@ -88,7 +88,8 @@ def drop_rows(x: Array, b: Array) -> Array:
     return xp.where(xp.isnan(b), x.dtype.type(0), x)
 
 
-def _kept(s: Array, rcond: float) -> Array:
+def above_cutoff(s: Array, rcond: float) -> Array:
+    """Which singular values count, as a column."""
     return (s > rcond * s[..., :1])[..., None]
 
 

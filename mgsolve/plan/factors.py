@@ -68,22 +68,28 @@ def _tree_rows(whole: Layout, row_chunks: tuple[int, ...], forced: int | None) -
     skinny = n <= (forced or (4096 if workers.gpu else 1024)) or m >= 16 * n
     if not skinny or (workers.memory and _TREE_ROOT * n * row_bytes > workers.memory):
         return ()
-    # Every block costs a GPU some milliseconds, but on several workers merging chunks moves them.
-    alone = workers.gpu and workers.workers == 1
-    large = min(_LARGE_BLOCK if workers.gpu else _SMALL_BLOCK, (workers.memory or 1 << 40) // 64)
-    least, most = (
-        max(2 * n, x // row_bytes) for x in (large if alone else min(_SMALL_BLOCK, large), large)
-    )
-    rows = [0, n]
     if forced:
-        rows += range(n + max(n, forced), m + 1, max(n, forced))
-    for edge in () if forced else edges(row_chunks):
-        if (length := edge - (start := rows[-1])) >= least:
-            count = max(length // most, 1)
-            rows += [start + length * i // count for i in range(1, count + 1)]
+        rows = [0, n, *range(n + max(n, forced), m + 1, max(n, forced))]
+    else:
+        least, most = (max(2 * n, size // row_bytes) for size in _block_bytes(workers))
+        rows = [0, n]
+        for edge in edges(row_chunks):
+            start, length = rows[-1], edge - rows[-1]
+            if length >= least:
+                count = max(length // most, 1)
+                rows += [start + length * i // count for i in range(1, count + 1)]
     if m - rows[-1] < n:
         rows.pop()
     return (*rows, m)
+
+
+def _block_bytes(workers: Capacity) -> tuple[int, int]:
+    """The size up to which the tree merges chunks, and the size to which it splits them."""
+    large = _LARGE_BLOCK if workers.gpu else _SMALL_BLOCK
+    if workers.memory:
+        large = min(large, workers.memory // 64)
+    # Every block costs a GPU some milliseconds, but on several workers merging chunks moves them.
+    return large if workers.workers == 1 else min(_SMALL_BLOCK, large), large
 
 
 def _choose_tile(scheme: Scheme, m: int, n: int, dtype: np.dtype, workers: Capacity) -> int:

@@ -1,5 +1,6 @@
 """Checks on shapes, dtypes and options, shared by the lazy and the eager interface."""
 
+import functools
 import math
 from collections.abc import Collection
 from numbers import Real
@@ -55,7 +56,7 @@ def working_dtype(**operands: Any) -> np.dtype:
                 f"{name} has dtype {dtype}, in which LAPACK and cuSOLVER do not compute; convert "
                 "it with .astype() to float32, float64, complex64 or complex128."
             )
-    return np.result_type(*dtypes)
+    return functools.reduce(np.promote_types, dtypes, np.dtype(dtypes[0]))
 
 
 def factor_dtype(a: Any, b: Any) -> np.dtype:

@@ -13,8 +13,8 @@ from mgsolve import checks, operands
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.eigh import Eigenvalues, Eigh
 from mgsolve.factors.lu import LU, SlogdetResult, solve_general
-from mgsolve.factors.qr import QR, RawQR
-from mgsolve.factors.svd import SVD, SingularValues
+from mgsolve.factors.qr import QR, RawQR, ReducedQR
+from mgsolve.factors.svd import SVD, ReducedSVD, SingularValues
 from mgsolve.factors.triangular import solve_triangle
 
 
@@ -90,7 +90,7 @@ def qr(a: Any, mode: str = "reduced", *, errors: str = "raise") -> Any:
     checks.option("mode", mode, ("reduced", "complete", "r", "raw"))
     if mode == "raw":
         return RawQR(a, errors=errors).arrays()
-    f = QR(a, errors=errors)
+    f = (QR if mode == "complete" else ReducedQR)(a, errors=errors)
     if mode == "r":
         return f.R
     return QRResult(f.Q(mode), f.R if mode == "reduced" else f._complete_r())
@@ -125,7 +125,8 @@ def svd(
     """
     if not checks.flag("compute_uv", compute_uv):
         return SingularValues(a, full_matrices, hermitian=hermitian, errors=errors).S
-    f = SVD(a, full_matrices, hermitian=hermitian, errors=errors)
+    kind = SVD if checks.flag("full_matrices", full_matrices) else ReducedSVD
+    f = kind(a, full_matrices, hermitian=hermitian, errors=errors)
     return SVDResult(f.U, f.S, f.Vh)
 
 

@@ -54,13 +54,15 @@ def svd(a: Any) -> tuple[Array, Array, Array, Array]:
 
 
 def _array(name: str, value: Any) -> Array:
+    if on_gpu(value):
+        return value
     checks.dense(name, value)
     if hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None:
         raise TypeError(
             f"{name} is lazy, and mg.local takes arrays in memory; compute it first, or use the "
             "function of the same name in mgsolve itself."
         )
-    return value if on_gpu(value) else np.asarray(value)
+    return np.asarray(value)
 
 
 def _matrices(value: Any, square: bool) -> Array:
@@ -72,6 +74,8 @@ def _matrices(value: Any, square: bool) -> Array:
 def _run(driver: Callable[..., Any], **operands: Array) -> Any:
     dtype, arrays = checks.working_dtype(**operands), list(operands.values())
     backend = backend_of(next(filter(on_gpu, arrays), arrays[0]))
+    if results := backend.fused(driver.__name__, *arrays, dtype=dtype):
+        return results
 
     @functools.wraps(driver)
     def work() -> Any:

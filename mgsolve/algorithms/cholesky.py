@@ -1,7 +1,7 @@
 """A = L Lᴴ, on the square tiles of the lower triangle."""
 
 from mgsolve.algorithms import triangular
-from mgsolve.algorithms.factored import Factored, norm
+from mgsolve.algorithms.factored import Factored, at_once, norm
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.blas import gemm, herk, trsm
 from mgsolve.kernels.determinant import log_magnitude
@@ -11,6 +11,9 @@ from mgsolve.kernels.tiles import concatenate, constant, diagonal
 
 
 def factor(A: Tiles) -> Factored:
+    if fused := at_once("cholesky", A, dtype=A.dtype, kept=True):
+        A[0, 0], code, size = fused
+        return Factored(A, code, size)
     size = norm(A, diagonal=("hermitian", "strict"), elsewhere=("full", "full"))
     info = {}
     for k in range(A.count):
@@ -25,6 +28,8 @@ def factor(A: Tiles) -> Factored:
 
 
 def solve(F: Factored, B: list[Value]) -> list[Value]:
+    if fused := at_once("substitute", F.tiles, *B, lower="plain", upper="adjoint"):
+        return list(fused)
     return triangular.solve(F, triangular.solve(F, B), trans="C")
 
 
@@ -40,5 +45,7 @@ def lower(F: Factored) -> Tiles:
 
 
 def logdet(F: Factored) -> Value:
+    if fused := at_once("determinant", F.tiles):
+        return 2 * fused[0]
     pivots = concatenate(*(diagonal(F.tiles[k, k], 0) for k in range(F.tiles.count)))
     return log_magnitude(pivots, power=2)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mgsolve.flow.record import Tiles, Value
+from mgsolve.backends import backend_of
+from mgsolve.flow.record import Ref, Tiles, Value
 from mgsolve.kernels.status import column_sums, one_norm
 from mgsolve.kernels.tiles import identity
 
@@ -21,7 +22,7 @@ class Factored:
     steps: Sequence[tuple[Value, ...]] = ((),)
     """What each step made besides its tiles, such as pivots."""
     spectrum: tuple[Value, ...] = ()
-    """What an eigenvalue or singular value solver made besides its tile."""
+    """What a routine that forms its factors, such as an eigenvalue solver, made besides a tile."""
 
     def values(self) -> list[Value]:
         found: list[Value] = []
@@ -47,6 +48,14 @@ class Factored:
 
 Solver = Callable[[Factored, list[Value]], list[Value]]
 """Solves for one block column of right-hand sides, given as its tiles from top to bottom."""
+
+
+def at_once(routine: str, A: Tiles, *operands: Value, **options: Any) -> Any:
+    """The back end's fused ``routine``, if it has one and A is a chunk in memory; or else None."""
+    tile = A[0, 0]
+    if isinstance(tile, Ref):
+        return None
+    return backend_of(tile).fused(routine, tile, *operands, **options)
 
 
 def norm(A: Tiles, diagonal: tuple[str, ...] = (), elsewhere: tuple[str, ...] = ()) -> Value:

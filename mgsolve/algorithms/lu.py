@@ -1,6 +1,6 @@
 """P A = L U, on full-height block columns, so that every pivot search sees its whole column."""
 
-from mgsolve.algorithms.factored import Factored, norm
+from mgsolve.algorithms.factored import Factored, at_once, norm
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels import determinant
 from mgsolve.kernels.columns import (
@@ -17,6 +17,9 @@ from mgsolve.kernels.tiles import concatenate, diagonal
 
 
 def factor(A: Tiles) -> Factored:
+    if fused := at_once("lu", A, dtype=A.dtype, kept=True):
+        A[0, 0], swaps, code, order, size = fused
+        return Factored(A, code, size, [(swaps, order)])
     size, info, steps = norm(A), {}, []
     for k, start in enumerate(A.columns[:-1]):
         if k and start >= A.rows[-1]:
@@ -31,6 +34,9 @@ def factor(A: Tiles) -> Factored:
 def solve(F: Factored, B: list[Value], trans: str = "N") -> list[Value]:
     """op(A)⁻¹ B, where A⁻¹ = U0⁻¹ U1⁻¹ … L1⁻¹ P1 L0⁻¹ P0."""
     (x,) = B
+    flags = {"transposed": trans != "N", "conjugated": trans == "C", "order": F.steps[0][1]}
+    if fused := at_once("substitute", F.tiles, x, lower="unit", upper="plain", **flags):
+        return list(fused)
     panels = [(F.tiles[0, k], order, F.tiles.columns[k]) for k, (_, order) in enumerate(F.steps)]
     if trans == "N":
         for panel, order, start in panels:
@@ -61,16 +67,24 @@ def pivots(F: Factored) -> Value:
 
 
 def sign(F: Factored) -> Value:
-    return determinant.sign(_diagonal(F), pivots(F))
+    return _slogdet(F)[1]
 
 
 def logabsdet(F: Factored) -> Value:
-    return determinant.log_magnitude(_diagonal(F))
+    (logarithm,) = at_once("determinant", F.tiles) or [determinant.log_magnitude(_diagonal(F))]
+    return logarithm
 
 
 def det(F: Factored) -> Value:
+    logarithm, sign = _slogdet(F)
+    return determinant.signed_exp(sign, logarithm)
+
+
+def _slogdet(F: Factored) -> tuple[Value, Value]:
+    if fused := at_once("determinant", F.tiles, F.steps[0][0]):
+        return fused
     d = _diagonal(F)
-    return determinant.signed_exp(determinant.sign(d, pivots(F)), determinant.log_magnitude(d))
+    return determinant.log_magnitude(d), determinant.sign(d, pivots(F))
 
 
 def _diagonal(F: Factored) -> Value:

@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from mgsolve.algorithms import qr_columns, qr_tree
-from mgsolve.algorithms.factored import Factored, by_columns, identity_column
+from mgsolve.algorithms.factored import Factored, at_once, by_columns, identity_column
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.columns import substitute
 from mgsolve.kernels.householder import upper
@@ -13,6 +13,22 @@ from mgsolve.kernels.tiles import concatenate, constant, diagonal, pad, rows
 
 def factor(A: Tiles) -> Factored:
     return _variant(A).factor(A)
+
+
+def factor_reduced(A: Tiles) -> Factored:
+    """For when only ``reduced_q`` and ``reduced_r`` are wanted, which may be formed at once."""
+    if fused := at_once("qr", A, dtype=A.dtype):
+        A[0, 0], R, info = fused
+        return Factored(A, info, spectrum=(R,))
+    return factor(A)
+
+
+def reduced_q(F: Factored, columns: tuple[int, ...]) -> Tiles:
+    return F.tiles if F.spectrum else orthogonal(F, columns)
+
+
+def reduced_r(F: Factored, edges: tuple[int, ...]) -> Value:
+    return F.spectrum[0] if F.spectrum else triangle(F, edges)
 
 
 def apply(F: Factored, B: list[Value], trans: str, height: int | None = None) -> list[Value]:

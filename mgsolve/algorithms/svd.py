@@ -1,22 +1,26 @@
 """A = U S Vᴴ for an A that is not wide. A tall one is Q R first, and then R = Ur S Vᴴ in one task.
 
-The spectrum is (S, Vᴴ) for a square, whose tile becomes U, and (S, Vᴴ, Ur, R) for a tall matrix,
-whose tiles and steps stay those of its QR.
+The spectrum is (S, Vᴴ) where the tile becomes U, as it does for a square. It is (S, Vᴴ, Ur, R)
+where the tiles and steps stay those of the QR.
 """
 
 from dataclasses import replace
 
 from mgsolve.algorithms import qr
-from mgsolve.algorithms.factored import Factored, by_columns
+from mgsolve.algorithms.factored import Factored, at_once, by_columns
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.spectral import divide, gesvd, misfit, squares
 from mgsolve.kernels.status import first_failure
 from mgsolve.kernels.tiles import extend, identity, rows
 
 
-def factor(A: Tiles, vectors: bool, hermitian: bool) -> Factored:
+def factor(A: Tiles, vectors: bool, hermitian: bool, reduced: bool) -> Factored:
+    """With ``reduced``, nothing is wanted but S, Vᴴ and the reduced U."""
     if A.rows[-1] == A.columns[-1]:
         A[0, 0], S, Vh, info = gesvd(A[0, 0], vectors=vectors, hermitian=hermitian)
+        return Factored(A, info, spectrum=(S, Vh))
+    if reduced and (fused := at_once("svd", A, dtype=A.dtype, vectors=vectors)):
+        A[0, 0], S, Vh, info = fused
         return Factored(A, info, spectrum=(S, Vh))
     F = qr.factor(A)
     R = qr.whole_triangle(F)

@@ -1,6 +1,6 @@
 """Solves with a lower triangular matrix in square tiles."""
 
-from mgsolve.algorithms.factored import Factored, norm
+from mgsolve.algorithms.factored import Factored, at_once, norm
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.blas import gemm, trsm
 from mgsolve.kernels.diagonal import triangle
@@ -19,6 +19,9 @@ def factor(L: Tiles, unit: bool) -> Factored:
 def solve(F: Factored, B: list[Value], trans: str = "N", unit: bool = False) -> list[Value]:
     """op(L)⁻¹ B"""
     L, X = F.tiles, list(B)
+    flags = {"transposed": trans != "N", "conjugated": trans == "C"}
+    if fused := at_once("substitute", L, *B, lower="unit" if unit else "plain", **flags):
+        return list(fused)
     order = range(L.count) if trans == "N" else range(L.count)[::-1]
     for done, k in enumerate(order, 1):
         X[k] = trsm(X[k], L[k, k], trans=trans, unit=unit)  # op(Lkk)⁻¹ Bk

@@ -19,8 +19,7 @@ def backend_of(array: Array) -> Backend:
     """The back end that computes where ``array`` lives."""
     if not on_gpu(array):
         return HOST
-    with array.device:
-        return Context.current()._backend
+    return Context._current(array.data.device_id)._backend
 
 
 def move(array: Array, gpu: bool) -> Any:

@@ -11,6 +11,10 @@ Part = Literal["full", "lower", "strict", "hermitian", "unit"]
 """What is read of a matrix: all of it, or its lower triangle with the diagonal, without the
 diagonal, with the diagonal's real part, or with ones in the diagonal's place."""
 
+Triangle = Literal["skip", "plain", "unit", "adjoint"]
+"""How a solve takes one triangle of a matrix: not at all, as it is, with ones on the diagonal, or
+as the adjoint of the other one."""
+
 T = TypeVar("T")
 
 
@@ -40,6 +44,12 @@ class Backend(Protocol):
 
         With ``wait`` the results are complete on return. Without, they are ordered on the caller's
         stream.
+        """
+
+    def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
+        """A tuple of a whole routine's results from one launch, or None if there is no such way.
+
+        ``cuda/fused.py`` has the routines. This alone may also be called outside ``run``.
         """
 
     def adopt(self, array: Array) -> Array:
@@ -75,7 +85,7 @@ class Backend(Protocol):
         """
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
-        """Screen ``a`` and return a⁻¹b and info, without keeping the factor."""
+        """Screen ``a`` and return a⁻¹b and info, with NaN for a failure. It keeps no factor."""
 
     def geqrf(self, a: Array) -> Array:
         """Overwrite the m×n ``a`` with R and the reflectors, and return their min(m, n) factors."""

@@ -23,9 +23,12 @@ class QR(Factor):
 
     _scheme = schemes.QR
     _cause = "does not have full rank: diagonal entry {} of R is zero, so it needs mg.lstsq"
+    _factorize = staticmethod(qr.factor)
+    _read_q = staticmethod(qr.orthogonal)
+    _read_r = staticmethod(qr.triangle)
 
     def __init__(self, a: Any, *, errors: str = "raise") -> None:
-        self._start(operands.matrices(a, square=False), qr.factor, errors)
+        self._start(operands.matrices(a, square=False), self._factorize, errors)
 
     @property
     def R(self) -> da.Array:
@@ -37,7 +40,7 @@ class QR(Factor):
         checks.option("mode", mode, ("reduced", "complete"))
         layout = self._layout
         columns = layout.cut(layout.m if mode == "complete" else min(layout.m, layout.n))
-        return self._read_columns("q", partial(qr.orthogonal, columns=columns), columns)
+        return self._read_columns("q", partial(self._read_q, columns=columns), columns)
 
     def apply_q(self, c: Any, side: str = "left", trans: str = "N") -> da.Array:
         """op(Q) c, or for ``side="right"`` c op(Q), without forming the complete m×m Q."""
@@ -72,7 +75,15 @@ class QR(Factor):
 
     def _triangle(self, rows: tuple[int, ...]) -> da.Array:
         core = sizes(rows), sizes(self._layout.columns)
-        return self._read("r", partial(qr.triangle, edges=rows), core, self._layout.dtype)
+        return self._read("r", partial(self._read_r, edges=rows), core, self._layout.dtype)
+
+
+class ReducedQR(QR):
+    """Faster, where only the reduced Q and R are wanted."""
+
+    _factorize = staticmethod(qr.factor_reduced)
+    _read_q = staticmethod(qr.reduced_q)
+    _read_r = staticmethod(qr.reduced_r)
 
 
 class RawQR(QR):

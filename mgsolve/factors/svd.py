@@ -26,6 +26,7 @@ class SVD(Factor):
     _scheme = schemes.SVD
     _cause = "has singular values that did not converge (code {})"
     _vectors = True
+    _reduced = False
     _full: bool
     _wide: bool
     """A wide matrix is factored as its conjugate transpose."""
@@ -40,7 +41,8 @@ class SVD(Factor):
             _wide=a.shape[-2] < a.shape[-1],
             _scheme=schemes.HERMITIAN_SVD if hermitian else schemes.SVD,
         )
-        factorize = partial(svd.factor, vectors=self._vectors, hermitian=hermitian)
+        wanted: dict[str, Any] = {"vectors": self._vectors, "reduced": self._reduced}
+        factorize = partial(svd.factor, hermitian=hermitian, **wanted)
         self._start(operands.transposed(a, conjugate=True) if self._wide else a, factorize, errors)
 
     @property
@@ -100,7 +102,13 @@ class SVD(Factor):
         return result if self._wide else operands.transposed(result, conjugate=True)
 
 
-class SingularValues(SVD):
+class ReducedSVD(SVD):
+    """Faster, where only the reduced U, S and Vh are wanted."""
+
+    _reduced = True
+
+
+class SingularValues(ReducedSVD):
     """Faster, where the vectors are not wanted."""
 
     _vectors = False

@@ -1,4 +1,7 @@
-"""Whole routines that screen their input themselves and keep nothing for later."""
+"""Whole routines that screen their input themselves and keep nothing for later.
+
+Each has the name and the results of a fused routine, and serves where the back end offers none.
+"""
 
 from typing import Any
 
@@ -28,9 +31,7 @@ def lu(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
 
 
 def solve(a: Array, b: Array, *, dtype: Any) -> tuple[Array, Array]:
-    backend = backend_of(a)
-    x, info = backend.gesv(a, fold(b, a.shape[:-2]), dtype)
-    backend.blank(x, info)
+    x, info = backend_of(a).gesv(a, fold(b, a.shape[:-2]), dtype)
     return unfold(x, b.shape), info
 
 

@@ -56,9 +56,17 @@ def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> A
     if not info.any():
         return value
     failed = xp.asarray(info < 0 if gate.allow_singular else info != 0)
-    if gate.errors == "nan" or not failed.any():
-        return blanked(value, failed)
+    if not failed.any():
+        return value
+    if gate.errors == "nan":
+        return value if _is_blank(value[failed]) else blanked(value, failed)
     failed, codes = move(failed, gpu=False), move(info, gpu=False)
     places = np.argwhere(failed)[: errors.LISTED_FAILURES] + np.array(origin, int)
     first = codes[failed][: errors.LISTED_FAILURES]
     raise errors.failure(list(map(tuple, places.tolist())), first, int(failed.sum()), gate.cause)
+
+
+def _is_blank(results: Array) -> bool:
+    """The fused kernels write NaN for a failure themselves, which saves a pass over the rest."""
+    parts = (results.real, results.imag) if results.dtype.kind == "c" else (results,)
+    return all((part != part).all() for part in parts)

@@ -7,6 +7,7 @@ from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
 from mgsolve.errors import NOT_FINITE
 from mgsolve.flow.record import kernel
+from mgsolve.kernels.blas import trsm
 from mgsolve.kernels.status import no_failures, shifted
 
 
@@ -18,30 +19,29 @@ def heevd(
 
     As in LAPACK's hegv, a code of n + k says that b's leading minor of order k is not positive.
     """
-    backend, info = backend_of(a), no_failures(a)
-    work = backend.copy(a, part="hermitian", info=info)
-    if b is not None:
-        factor = backend.copy(b, part="hermitian", info=info)
-        backend.potrf(factor, info)
-        info, work = shifted(info, a.shape[-1]), _mirrored(work)
-        backend.trsm(factor, work)
-        backend.trsm(factor, work, side="right", trans="C")  # L⁻¹ a L⁻ᴴ
-        backend.copy(work, part="hermitian", out=work)
-    scale = _normalize(work, info)
-    w = (backend.heevd(work, info, vectors) / scale[..., None])[..., slice(*subset)].copy()
-    v = work[..., slice(*subset) if vectors else slice(0)]
-    if v.shape != work.shape:
-        v = backend.copy(v)
-    if b is not None:
-        backend.trsm(factor, v, trans="C")
+    backend = backend_of(a)
+    if b is None:
+        w, v, info = _eigh(a, vectors, overwrite=False)
+    else:
+        a, factor, info = _standard_form(a, b)
+        w, v, codes = _eigh(a, vectors, overwrite=True)
+        info = backend.xp.where(info == 0, codes, info)
+    if subset != (0, a.shape[-1]):
+        w, v = w[..., slice(*subset)].copy(), backend.copy(v[..., slice(*subset)])
+    if b is not None and vectors:
+        v = trsm(v, factor, trans="C")
     return v, w, info
 
 
 @kernel(outputs=4)
 def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, ...]:
     """U, S, Vᴴ and info. A ``hermitian`` matrix is given by its lower triangle."""
-    backend, info = backend_of(a), no_failures(a)
-    work = _mirrored(backend.copy(a, part="hermitian")) if hermitian else backend.copy(a)
+    backend = backend_of(a)
+    if hermitian:
+        a = _mirrored(backend.copy(a, part="hermitian"))
+    if results := backend.fused("svd", a, dtype=a.dtype, vectors=vectors):
+        return results
+    work, info = a if hermitian else backend.copy(a), no_failures(a)
     scale = _normalize(work, info)
     u, s, vh = backend.gesvd(work, info, vectors)
     return u, s / scale[..., None], vh, info
@@ -91,6 +91,28 @@ def drop_rows(x: Array, b: Array) -> Array:
 def above_cutoff(s: Array, rcond: float) -> Array:
     """Which singular values count, as a column."""
     return (s > rcond * s[..., :1])[..., None]
+
+
+def _standard_form(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The lower triangle of L⁻¹ a L⁻ᴴ, L, and info, where b = L Lᴴ."""
+    backend, info = backend_of(a), no_failures(a)
+    work = _mirrored(backend.copy(a, part="hermitian", info=info))
+    factor = backend.copy(b, part="hermitian", info=info)
+    backend.potrf(factor, info)
+    backend.trsm(factor, work)
+    backend.trsm(factor, work, side="right", trans="C")
+    return backend.copy(work, part="hermitian", out=work), factor, shifted(info, a.shape[-1])
+
+
+def _eigh(a: Array, vectors: bool, overwrite: bool) -> tuple[Array, Array, Array]:
+    """w, V and info. With ``overwrite``, ``a`` is a copy of the lower triangle alone."""
+    backend = backend_of(a)
+    if results := backend.fused("eigh", a, dtype=a.dtype, vectors=vectors):
+        return results
+    work, info = a if overwrite else backend.copy(a, part="hermitian"), no_failures(a)
+    scale = _normalize(work, info)
+    w = backend.heevd(work, info, vectors) / scale[..., None]
+    return w, work if vectors else backend.empty((*info.shape, 0, 0), a.dtype), info
 
 
 def _mirrored(lower: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import lu, qr, routines, spectral
+from mgsolve.backends.cuda import fused, lu, qr, routines, spectral
 from mgsolve.backends.cuda.bindings import guarded
 from mgsolve.backends.cuda.launch import block_size, launch
 from mgsolve.backends.cuda.memory import KEPT_BYTES, Borrower
@@ -32,8 +33,7 @@ class CudaBackend:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._device = context.device
-        with cupy.cuda.Device(self._device.ordinal):
-            self._event = cupy.cuda.Event(disable_timing=True)
+        self._event = context._event
 
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         with cupy.cuda.Device(self._device.ordinal):
@@ -59,6 +59,15 @@ class CudaBackend:
             else:
                 home.wait_event(stream.record(self._event))
             borrower.close()
+
+    def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
+        ordinal = self._device.ordinal
+        for x in arrays:
+            if not (isinstance(x, cupy.ndarray) and x.size and x.data.device_id == ordinal):
+                return None
+        work = functools.partial(getattr(fused, routine), self._context, *arrays, **options)
+        with cupy.cuda.Device(ordinal):
+            return guarded(routine, work)
 
     def adopt(self, array: Array) -> Array:
         if not on_gpu(array):
@@ -141,11 +150,8 @@ class CudaBackend:
         return pivots
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
-        if lu.solves_in_registers(a, b):
-            x, info = self.empty(b.shape, dtype), cupy.empty(a.shape[:-2], np.int32)
-            given = (Stack(y.astype(dtype, copy=False)) for y in (a, b))
-            lu.gesv_in_registers(self._device, Stack(x), *given, info=info)
-            return x, info
+        if results := self.fused("solve", a, b, dtype=dtype):
+            return results
         total, (n, k) = math.prod(a.shape[:-2]), b.shape[-2:]
         x, info = self.empty((total, n, k), dtype), cupy.zeros(total, np.int32)
         stacks = a.reshape(total, n, n), b.reshape(total, n, k), x, info
@@ -162,12 +168,13 @@ class CudaBackend:
             self._copy(out, sides, order=order)
             self.trsm(factor, out, unit=True)
             self.trsm(factor, out, lower=False)
+        self.blank(x, info)
         x = x.swapaxes(-1, -2).reshape(*b.shape[:-2], k, n).swapaxes(-1, -2)
         return x, info.reshape(a.shape[:-2])
 
     def geqrf(self, a: Array) -> Array:
         tau = cupy.empty((*a.shape[:-2], min(a.shape[-2:])), a.dtype)
-        if a.size:
+        if a.size and not self.fused("geqrf", a, tau):
             qr.geqrf(self._context, a, tau)
         return tau
 
@@ -220,7 +227,11 @@ class CudaBackend:
         trans: str = "N",
         unit: bool = False,
     ) -> None:
-        if b.size:
+        # On the right side, x op(a) = b is op(a)ᵀ xᵀ = bᵀ.
+        left = b if side == "left" else b.swapaxes(-1, -2)
+        options = {"lower" if lower else "upper": "unit" if unit else "plain", "out": left}
+        options |= {"transposed": (trans == "N") != (side == "left"), "conjugated": trans == "C"}
+        if b.size and not self.fused("substitute", a, left, **options):
             triangles = self._readable(a, b.dtype)
             routines.trsm(self._context, triangles, Stack(b), side, lower, trans, unit)
 

@@ -71,9 +71,11 @@ class Context:
         self._stream = stream
         self._device = driver.gpus()[_ordinal(stream)]
         self._on_device = functools.partial(cupy.cuda.Device, self._device.ordinal)
+        with self._on_device():
+            self._event = cupy.cuda.Event(disable_timing=True)
         self._scratch = Scratch(stream, self._device.ordinal)
         self._plans = MatmulPlans()
-        self._settings: dict[str, int] = {}
+        self._helpers: list[Context] = []
         self._cleanup = ExitStack()
         self._cleanup.callback(self._plans.clear)
         self._backend: Backend = CudaBackend(weakref.proxy(self))
@@ -86,9 +88,15 @@ class Context:
         if _thread.overrides:
             return _thread.overrides[-1]
         bindings = load_bindings()
-        ordinal = bindings.call(bindings.cupy.cuda.runtime.getDevice)
+        return Context._current(bindings.call(bindings.cupy.cuda.runtime.getDevice))
+
+    @staticmethod
+    def _current(ordinal: int) -> Context:
+        if _thread.overrides:
+            return _thread.overrides[-1]
         if ordinal not in _thread.own:
-            _thread.own[ordinal] = Context()
+            with load_bindings().cupy.cuda.Device(ordinal):
+                _thread.own[ordinal] = Context()
         return _thread.own[ordinal]
 
     def __enter__(self) -> Context:
@@ -181,14 +189,8 @@ class Context:
         """Wait for the stream, then give all scratch back to CuPy's pools."""
         self.synchronize()
         self._scratch.clear()
-
-    def _solver_settings(self, solver: str) -> int:
-        """The default parameter object of one of cuSOLVER's Jacobi solvers."""
-        if solver not in self._settings:
-            library = self._bindings.cusolverDn
-            pair = (getattr(library, f"{verb}_{solver}_info") for verb in ("create", "destroy"))
-            self._settings[solver] = self._create(*pair)
-        return self._settings[solver]
+        for helper in self._helpers:
+            helper.release()
 
     def _create(self, create: Callable[[], int], destroy: Callable[[int], None]) -> int:
         with self._on_device():

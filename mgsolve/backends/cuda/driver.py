@@ -13,6 +13,7 @@ from mgsolve.errors import DeviceError
 _STUB_LIBRARY = 34
 _NO_DEVICE = 100
 _USE_HOST = 'or set the Dask option mgsolve.device to "cpu" to compute on the host'
+_Extra: Any = ctypes.c_char_p * 5
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,17 @@ def ordinal_of_stream(stream: int) -> int:
         return _read(ctypes.c_int, "cuCtxGetDevice")
     finally:
         library.cuCtxPopCurrent_v2(ctypes.byref(context))
+
+
+def launch(function: int, blocks: int, threads: int, shared: int, stream: int, data: bytes) -> str:
+    """Start a kernel whose arguments are packed in ``data``. Return the error's name, if any."""
+    size = ctypes.c_size_t(len(data))
+    # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END
+    extra = _Extra(1, data, 2, ctypes.addressof(size), 0)
+    grid = blocks, 1, 1, threads, 1, 1, shared
+    handles = ctypes.c_void_p(function), ctypes.c_void_p(stream)
+    status = _library().cuLaunchKernel(handles[0], *grid, handles[1], None, extra)
+    return _name(status) if status else ""
 
 
 def missing_package(call: str, cause: str) -> DeviceError:
@@ -139,7 +151,10 @@ def _read(kind: Any, call: str, *arguments: int) -> Any:
 
 def _check(call: str, status: int) -> None:
     if status:
-        name = ctypes.c_char_p()
-        _library().cuGetErrorName(status, ctypes.byref(name))
-        cause = f"{(name.value or b'unknown error').decode()} ({status})"
-        raise _unusable(call, cause, "Check the driver with nvidia-smi")
+        raise _unusable(call, _name(status), "Check the driver with nvidia-smi")
+
+
+def _name(status: int) -> str:
+    name = ctypes.c_char_p()
+    _library().cuGetErrorName(status, ctypes.byref(name))
+    return f"{(name.value or b'unknown error').decode()} ({status})"

@@ -1,36 +1,36 @@
-"""Compile the kernels in the .cu files, once for each dtype, and launch them."""
+"""Load the kernels in ``templates``, once for each dtype and GPU, and launch them."""
 
 import functools
-from importlib import resources
+import struct
 from typing import Any
 
 import cupy
 import numpy as np
 
+from mgsolve.backends.cuda import compiler, driver
 from mgsolve.backends.cuda.bindings import guarded
 from mgsolve.backends.cuda.driver import Device
 from mgsolve.backends.cuda.stack import Stack
+from mgsolve.errors import DeviceError
 
-_SCALAR = {"f": "float", "d": "double", "F": "complex<float>", "D": "complex<double>"}
 _WAVES = 16
 
 
-def source(file: str, dtype: np.dtype, order: int = 0) -> str:
-    """One self-contained text, because CuPy's disk cache does not look into included files."""
-    folder = resources.files(__package__)
-    texts = [(folder / f"{name}.cu").read_text("utf-8") for name in ("common", file)]
-    return "\n".join([f"#define SCALAR {_SCALAR[dtype.char]}", f"#define ORDER {order}", *texts])
+@functools.cache
+def module(template: str, dtype: np.dtype, ordinal: int, **constants: int) -> Any:
+    code = compiler.source(template, dtype, constants)
+    return cupy.RawModule(path=str(compiler.cubin(code, driver.gpus()[ordinal].compute_capability)))
 
 
 @functools.cache
-def _module(file: str, dtype: np.dtype, order: int) -> Any:
-    return cupy.RawModule(code=source(file, dtype, order), options=("--std=c++17",))
+def _kernel(name: str, dtype: np.dtype, ordinal: int, **constants: int) -> Any:
+    template, function = name.split(".")
+    return module(template, dtype, ordinal, **constants).get_function(function)
 
 
-@functools.cache
-def _kernel(name: str, dtype: np.dtype, order: int, ordinal: int) -> Any:
-    file, function = name.split(".")
-    return _module(file, dtype, order).get_function(function)
+def most_blocks(device: Device, threads: int) -> int:
+    """Kernels loop over the grid, so it need be no more than a few times what the GPU holds."""
+    return _WAVES * device.multiprocessor_count * (device.max_threads_per_multiprocessor // threads)
 
 
 def block_size(device: Device) -> int:
@@ -57,30 +57,40 @@ def launch(
     per_block: int | None = None,
     threads: int | None = None,
     shared: int = 0,
-    order: int = 0,
+    **constants: int,
 ) -> None:
-    """Run the kernel ``file.function`` on the current stream, over ``items`` pieces of work.
+    """Run the kernel ``template.function`` on the current stream, over ``items`` pieces of work.
 
-    A block takes ``per_block`` of them at a time, by default one for each thread. Kernels loop over
-    the grid, so it needs to be no larger than a few times what the GPU holds at once. Integers and
-    addresses are passed as 64 bits, and None as a null pointer. ``order`` is the size of
-    matrix for which the file is compiled, if it asks for one.
+    A block takes ``per_block`` of them at a time, by default one for each thread. ``constants`` are
+    the macros for which the template is compiled.
     """
     if items == 0:
         return
     threads = threads or block_size(device)
-    resident = device.multiprocessor_count * (device.max_threads_per_multiprocessor // threads)
-    blocks = min(-(-items // (per_block or threads)), _WAVES * resident)
-    values = tuple(map(_argument, arguments))
-
-    def start() -> None:
-        kernel = _kernel(name, dtype, order, device.ordinal)
-        kernel((blocks,), (threads,), values, shared_mem=shared)
-
-    guarded(name, start)
+    blocks = min(-(-items // (per_block or threads)), most_blocks(device, threads))
+    kernel = guarded(name, lambda: _kernel(name, dtype, device.ordinal, **constants))
+    start(device, kernel, blocks, threads, shared, cupy.cuda.get_current_stream(), arguments)
 
 
-def _argument(value: Any) -> Any:
-    if isinstance(value, Stack):
-        return value.view()
-    return value if isinstance(value, cupy.ndarray) else np.int64(value or 0)
+def start(
+    device: Device,
+    kernel: Any,
+    blocks: int,
+    threads: int,
+    shared: int,
+    stream: Any,
+    arguments: tuple[Any, ...],
+) -> None:
+    """Every argument is made of 64-bit words: a Stack is a View, and None a null pointer.
+
+    CuPy's own launch takes longer to pass a few Views than a kernel takes for a million matrices.
+    """
+    words: list[int] = []
+    for x in arguments:
+        if isinstance(x, Stack):
+            words += x.ptr, x.step, x.down, x.across
+        else:
+            words.append(x.data.ptr if isinstance(x, cupy.ndarray) else x or 0)
+    data = struct.pack(f"{len(words)}q", *words)
+    if error := driver.launch(kernel.kernel.ptr, blocks, threads, shared, stream.ptr, data):
+        raise DeviceError(f"Launching {kernel.name}", error, str(device))

@@ -1,26 +1,23 @@
-"""Which LU serves which stack.
+"""Which LU serves a stack that the fused kernel does not take.
 
 cuBLAS's batched LU takes only squares, and falls short of LAPACK in two ways. For complex matrices
 it chooses other pivots, and calls a matrix singular whose entries are merely tiny. For a singular
-matrix it leaves factors whose product is not the matrix. So it gets the real squares that are too
-large for registers, and our own kernel factors the singular ones among them again.
+matrix it leaves factors whose product is not the matrix. So it gets only real squares, and our own
+kernel factors the singular ones among them again.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mgsolve.backends.cuda import routines
 from mgsolve.backends.cuda.driver import Device
-from mgsolve.backends.cuda.launch import block_per_matrix, block_size, launch, suits_one_block
+from mgsolve.backends.cuda.launch import block_per_matrix, launch, suits_one_block
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array
 
 if TYPE_CHECKING:
     from mgsolve.backends.cuda.context import Context
-
-_REGISTER_ORDER = 32
-_REGISTER_SIDES = 64  # A team solves its right-hand sides one after another.
 
 
 def getrf(
@@ -29,9 +26,7 @@ def getrf(
     """The protocol's getrf. Without ``keep_singular``, a singular matrix only gets its code."""
     device, scratch = context.device, context._scratch
     raw, codes, wide = pivots.data.ptr, scratch.address("codes", 4 * a.count), False
-    if a.m == a.n <= _REGISTER_ORDER and a.count > 1:
-        _in_registers(device, "getrf", a, a, raw, codes, a.count)
-    elif a.m == a.n and a.dtype.kind == "f" and routines.is_batch(a):
+    if a.m == a.n and a.dtype.kind == "f" and routines.is_batch(a.count, a.m * a.n):
         if keep_singular:
             room = scratch.array("original", (*a.array.shape[:-2], a.n, a.m), a.dtype)
             original = context._backend.copy(a.array, out=room.swapaxes(-1, -2))
@@ -45,22 +40,6 @@ def getrf(
         routines.getrf(context, a, raw, codes)
     arguments = info, codes, pivots, raw, wide, a.count, a.m, min(a.m, a.n)
     launch(device, "pivots.settle_getrf", a.dtype, *arguments, items=pivots.size)
-
-
-def solves_in_registers(a: Array, b: Array) -> bool:
-    """A lone matrix is not worth compiling a kernel for its size."""
-    n = a.shape[-1]
-    return n <= _REGISTER_ORDER and a.size > n * n and b.shape[-1] <= _REGISTER_SIDES
-
-
-def gesv_in_registers(device: Device, x: Stack, a: Stack, b: Stack, *, info: Array) -> None:
-    _in_registers(device, "gesv", a, x, a, b, info, a.count, b.n)
-
-
-def _in_registers(device: Device, name: str, a: Stack, *arguments: Any) -> None:
-    threads, team = block_size(device) // 2, 1 << (a.n - 1).bit_length()
-    options = {"items": a.count, "per_block": threads // team, "threads": threads, "order": a.n}
-    launch(device, f"lu_rows.{name}", a.dtype, *arguments, **options)
 
 
 def _getf2(device: Device, a: Stack, original: Stack | None, pivots: int, codes: int) -> None:

@@ -1,4 +1,4 @@
-"""Householder QR: our own kernel for small matrices, and cuSOLVER's for large ones."""
+"""Householder QR beyond the fused kernel: an unblocked one of our own, and cuSOLVER's."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from mgsolve.backends.cuda.bindings import DATA_TYPE, call, cusolverDn
 from mgsolve.backends.cuda.launch import block_per_matrix, launch, suits_one_block
 from mgsolve.backends.cuda.safeguard import dithered
 from mgsolve.backends.cuda.stack import Stack
+from mgsolve.backends.cuda.streams import each_matrix
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
 
@@ -59,19 +60,22 @@ def shorten(context: Context, ab: Array, n: int) -> Array:
         items=blocks,
         per_block=1,
         threads=threads,
-        order=min(_COLUMN_BYTES // ab.itemsize, 64),
+        HEIGHT=min(_COLUMN_BYTES // ab.itemsize, 64),
     )
     out /= scale
     return out.reshape(-1, width)
 
 
 def _xgeqrf(context: Context, a: Stack, tau: Array) -> None:
-    kind, code = DATA_TYPE[a.dtype.char], context._scratch.address("codes", 4)
-    head = context.cusolver, context.cusolver_params, a.m, a.n, kind
-    sizes = call(cusolverDn.xgeqrf_buffer_size, *head, a.ptr, a.across, kind, tau.data.ptr, kind)
-    for i, work in routines.each_with_workspace(context, a, *sizes):
-        taus = tau.data.ptr + i * tau.shape[-1] * tau.itemsize
-        call(cusolverDn.xgeqrf, *head, a.address(i), a.across, kind, taus, kind, *work, code)
+    kind, codes = DATA_TYPE[a.dtype.char], context._scratch.address("codes", 4 * a.count)
+
+    def factor(lane: Context, i: int) -> None:
+        head = lane.cusolver, lane.cusolver_params, a.m, a.n, kind, a.address(i), a.across
+        operands = *head, kind, tau.data.ptr + i * tau.shape[-1] * tau.itemsize, kind
+        with routines.workspace(lane, *call(cusolverDn.xgeqrf_buffer_size, *operands)) as work:
+            call(cusolverDn.xgeqrf, *operands, *work, codes + 4 * i)
+
+    each_matrix(context, a, factor)
 
 
 def _underflowed(factor: Array, tau: Array) -> Array:

@@ -1,6 +1,6 @@
 """cuSOLVER's and cuBLAS's routines on non-empty, column-major stacks.
 
-Small matrices go to the batched routines. A few large ones go to the 64-bit routines, one by one.
+Many small matrices go to the batched routines, and a few large ones each to a 64-bit routine.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 from mgsolve.backends.cuda.bindings import DATA_TYPE, OPERATION, call, cublas, cusolverDn, typed
 from mgsolve.backends.cuda.launch import launch
 from mgsolve.backends.cuda.stack import Stack
+from mgsolve.backends.cuda.streams import each_matrix
 from mgsolve.backends.protocol import Array
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _MAX_ELEMENTS = 2**31 - 1
 
 def potrf(context: Context, a: Stack, info: Array) -> None:
     codes = context._scratch.address("codes", 4 * a.count)
-    if is_batch(a):
+    if is_batch(a.count, a.m * a.n):
         routine = typed(cusolverDn, "potrf_batched", a.dtype)
         for start, count, (matrices,) in _slices(context, a):
             call(
@@ -36,22 +37,27 @@ def potrf(context: Context, a: Stack, info: Array) -> None:
             )
     else:
         kind = DATA_TYPE[a.dtype.char]
-        head = context.cusolver, context.cusolver_params, _LOWER, a.n, kind
-        sizes = call(cusolverDn.xpotrf_buffer_size, *head, a.ptr, a.across, kind)
-        for i, work in each_with_workspace(context, a, *sizes):
-            call(cusolverDn.xpotrf, *head, a.address(i), a.across, kind, *work, codes + 4 * i)
+
+        def factor(lane: Context, i: int) -> None:
+            head = lane.cusolver, lane.cusolver_params, _LOWER, a.n, kind, a.address(i), a.across
+            with workspace(lane, *call(cusolverDn.xpotrf_buffer_size, *head, kind)) as work:
+                call(cusolverDn.xpotrf, *head, kind, *work, codes + 4 * i)
+
+        each_matrix(context, a, factor)
     arguments = info, codes, a, a.count, a.n
     launch(context.device, "pivots.settle_potrf", a.dtype, *arguments, items=a.count)
 
 
 def getrf(context: Context, a: Stack, pivots: int, codes: int) -> None:
-    """One matrix at a time. ``pivots`` and ``codes`` are addresses; the pivots are int64."""
+    """``pivots`` and ``codes`` are addresses; the pivots are int64."""
     kind, steps = DATA_TYPE[a.dtype.char], min(a.m, a.n)
-    head = context.cusolver, context.cusolver_params, a.m, a.n, kind
-    sizes = call(cusolverDn.xgetrf_buffer_size, *head, a.ptr, a.across, kind)
-    for i, work in each_with_workspace(context, a, *sizes):
-        swaps = pivots + 8 * steps * i
-        call(cusolverDn.xgetrf, *head, a.address(i), a.across, swaps, kind, *work, codes + 4 * i)
+
+    def factor(lane: Context, i: int) -> None:
+        head = lane.cusolver, lane.cusolver_params, a.m, a.n, kind, a.address(i), a.across
+        with workspace(lane, *call(cusolverDn.xgetrf_buffer_size, *head, kind)) as work:
+            call(cusolverDn.xgetrf, *head, pivots + 8 * steps * i, kind, *work, codes + 4 * i)
+
+    each_matrix(context, a, factor)
 
 
 def getrf_batched(context: Context, a: Stack, pivots: int, codes: int) -> None:
@@ -74,7 +80,7 @@ def trsm(
         cublas.DiagType.UNIT if unit else cublas.DiagType.NON_UNIT,
         *(b.m, b.n, one.ctypes.data),
     )
-    if is_batch(a) and b.m * b.n <= 1 << 22:
+    if is_batch(a.count, a.m * a.n) and b.m * b.n <= 1 << 22:
         routine = typed(cublas, "trsm_batched_64", b.dtype)
         for _, count, (triangles, sides) in _slices(context, a, b):
             call(routine, *head, triangles, a.across, sides, b.across, count)
@@ -103,7 +109,7 @@ def gemm(
 
 
 def herk(context: Context, c: Stack, a: Stack) -> None:
-    if is_batch(c):
+    if is_batch(c.count, c.m * c.n):
         gemm(context, c, a, a, "N", "C")  # cuBLAS has no batched herk.
         return
     real = np.finfo(c.dtype).dtype
@@ -114,9 +120,9 @@ def herk(context: Context, c: Stack, a: Stack) -> None:
         call(routine, *head, a.address(i), a.across, plus.ctypes.data, c.address(i), c.across)
 
 
-def is_batch(a: Stack) -> bool:
+def is_batch(count: int, entries: int) -> bool:
     """Are these matrices too small, for their number, to fill the GPU one at a time?"""
-    return a.count > 1 and a.m * a.n <= min(128 * a.count, 1024) ** 2
+    return count > 1 and entries <= min(128 * count, 1024) ** 2
 
 
 def _slices(context: Context, *stacks: Stack) -> Iterator[tuple[int, int, list[int]]]:
@@ -133,22 +139,10 @@ def _slices(context: Context, *stacks: Stack) -> Iterator[tuple[int, int, list[i
         yield start, count, arrays
 
 
-def each_with_workspace(
-    context: Context, a: Stack, device_bytes: int, host_bytes: int
-) -> Iterator[tuple[int, tuple[int, ...]]]:
-    for i in range(a.count):
-        with workspace(context, device_bytes, host_bytes) as work:
-            yield i, work
-
-
 @contextmanager
-def workspace(
-    context: Context, device_bytes: int, host_bytes: int, clean: bool = False
-) -> Iterator[tuple[int, ...]]:
-    """The four workspace arguments of a 64-bit routine. Some versions of some need it ``clean``."""
+def workspace(context: Context, device_bytes: int, host_bytes: int) -> Iterator[tuple[int, ...]]:
+    """The four workspace arguments of a 64-bit routine."""
     device = context._scratch.array("workspace", (max(device_bytes, 1),), np.uint8)
-    if clean:
-        device.fill(0)
     host = context._scratch.pinned("workspace", host_bytes).ctypes.data if host_bytes else 0
     yield device.data.ptr, device_bytes, host, host_bytes
     if host_bytes:

@@ -17,8 +17,8 @@ from mgsolve.backends.protocol import Array, Backend
 Decomposition = tuple[Array, Array, Array, Array]
 """U, S, Vᴴ and codes, for a stack with one batch axis. Without vectors, U and Vᴴ are empty."""
 
-_PROBES = 3
-_RETRY, _FAIL = 10, 100  # errors, in units of n eps, at which a result is doubted and is refused
+PROBES = 3
+RETRY, FAIL = 10, 100  # errors, in units of n eps, at which a result is doubted and is refused
 
 _add_noise = cupy.ElementwiseKernel(
     "T x, float64 floor, float64 eps",
@@ -47,7 +47,7 @@ def first_sound(
     n, results = a.shape[-1], attempts[0](a)
     codes, errors = results[-1], _errors(backend, a, *results[:-1])
     for attempt in attempts[1:]:
-        doubtful = cupy.flatnonzero((codes != 0) | ~(errors <= _RETRY))
+        doubtful = cupy.flatnonzero((codes != 0) | ~(errors <= RETRY))
         if not doubtful.size:
             return results
         again = attempt(a[doubtful])
@@ -55,7 +55,7 @@ def first_sound(
         for result, better in zip(results, again, strict=True):
             if result.size:
                 result[doubtful] = better
-    cupy.copyto(codes, np.int32(n), where=(codes == 0) & ~(errors <= _FAIL))
+    cupy.copyto(codes, np.int32(n), where=(codes == 0) & ~(errors <= FAIL))
     return results
 
 
@@ -71,8 +71,8 @@ def _errors(backend: Backend, a: Array, u: Array, s: Array, vh: Array) -> Array:
         )
         return abs(before - after) / size / unit
     # The length of E x, for a Gaussian x, estimates the Frobenius norm of E.
-    x = cupy.asarray(np.random.default_rng(0).standard_normal((_PROBES, n)), a.dtype).T
-    x, product = cupy.broadcast_to(x, (count, n, _PROBES)), backend.matmul
+    x = cupy.asarray(np.random.default_rng(0).standard_normal((PROBES, n)), a.dtype).T
+    x, product = cupy.broadcast_to(x, (count, n, PROBES)), backend.matmul
     y = product(vh, x)
     defects = (
         (product(a, x) - product(u, s[..., None] * y)) / size[:, None, None],

@@ -4,11 +4,8 @@ import itertools
 import math
 
 import cupy
-import numpy as np
 
 from mgsolve.backends.protocol import Array
-
-_VIEW = np.dtype([("data", "u8"), ("step", "i8"), ("down", "i8"), ("across", "i8")])
 
 
 class Stack:
@@ -21,19 +18,21 @@ class Stack:
     __slots__ = ("across", "array", "count", "down", "dtype", "m", "n", "ptr", "step")
 
     def __init__(self, array: Array) -> None:
-        axes = _batch_axes(array)
-        if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(axes)):
-            array = cupy.ascontiguousarray(array)
+        *batch, m, n = array.shape
+        if array.flags.c_contiguous:
+            step, down, across = m * n, n, 1
+        else:
             axes = _batch_axes(array)
-        self.array = array
-        self.dtype = array.dtype
-        self.ptr = array.data.ptr
-        self.count = math.prod(array.shape[:-2])
-        self.m, self.n = array.shape[-2:]
-        self.step = axes[-1][1] // array.itemsize if axes else 0
+            if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(axes)):
+                array = cupy.ascontiguousarray(array)
+                axes = _batch_axes(array)
+            strides = axes[-1][1] if axes else 0, *array.strides[-2:]
+            step, down, across = (stride // array.itemsize for stride in strides)
+        self.array, self.dtype, self.ptr = array, array.dtype, array.data.ptr
+        self.count, self.m, self.n, self.step = math.prod(batch), m, n, step
         # The stride of an axis of length 1 is arbitrary; give it the value that LAPACK expects.
-        self.down = array.strides[-2] // array.itemsize if self.m > 1 else 1
-        self.across = array.strides[-1] // array.itemsize if self.n > 1 else max(self.m, 1)
+        self.down = down if m > 1 else 1
+        self.across = across if n > 1 else max(m, 1)
 
     @property
     def column_major(self) -> bool:
@@ -41,10 +40,6 @@ class Stack:
 
     def address(self, index: int) -> int:
         return self.ptr + index * self.step * self.dtype.itemsize
-
-    def view(self) -> np.ndarray:
-        """The ``View`` struct of the kernels."""
-        return np.array((self.ptr, self.step, self.down, self.across), _VIEW)
 
 
 def _batch_axes(array: Array) -> list[tuple[int, int]]:

@@ -20,6 +20,9 @@ class HostBackend:
         with np.errstate(all="ignore"):
             return work()
 
+    def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
+        return None
+
     def adopt(self, array: Array) -> Array:
         return array.get(order="A") if on_gpu(array) else np.asarray(array)
 
@@ -87,6 +90,7 @@ class HostBackend:
         for i, (matrix, side) in enumerate(zip(_writable(lu), _writable(x), strict=True)):
             _, _, side[...], codes[i] = gesv(matrix, side, overwrite_a=True, overwrite_b=True)
         _record(info, codes)
+        self.blank(x, info)
         return x, info
 
     def geqrf(self, a: Array) -> Array:

@@ -1,16 +1,14 @@
 // Sums of magnitudes: the 1-norm's terms, and the screen for NaN and inf, in one pass.
 
-template <class R> __device__ double magnitude(R x) { return fabs((double)x); }
-template <class R> __device__ double magnitude(complex<R> x) {
-    return hypot((double)x.real(), (double)x.imag());
-}
+#include "common.cu"
 
 // Sum `length` entries for each of `lines` columns (or rows, with `transpose`) of each matrix.
 // `team` threads share a sum. They are neighbours where the line is contiguous (`adjacent`), and
 // otherwise neighbours take neighbouring lines, so that loads are coalesced either way.
 // A long line is summed in `segments`, which `sums` holds as (count, segments, lines).
-extern "C" __global__ void line_sums(double* sums, View a, i64 count, i64 lines, i64 length, i64 part,
-                                     i64 transpose, i64 team, i64 adjacent, i64 segments) {
+extern "C" __global__ void line_sums(double* sums, View a, i64 count, i64 lines, i64 length,
+                                     i64 part, i64 transpose, i64 team, i64 adjacent,
+                                     i64 segments) {
     extern __shared__ double partial[];
     const int members = team, teams = blockDim.x / members;
     const int member = adjacent ? threadIdx.x % members : threadIdx.x / teams;

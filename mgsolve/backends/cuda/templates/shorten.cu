@@ -1,16 +1,16 @@
 // Shorten a very tall least-squares problem [A B] by Householder reflections that are not kept.
 //
-// Each block streams its share of the rows, ORDER at a time, through registers, a column for each
+// Each block streams its share of the rows, HEIGHT at a time, through registers, a column for each
 // thread, and folds them into a triangle of its own. So the matrix is read once, where geqrf reads
 // it once for each column of a panel.
 
-const int HEIGHT = ORDER;
+#include "common.cu"
 
 // A column with a smaller sum of squares is dropped. `scale` has made that negligible.
 const Real NEGLIGIBLE = sizeof(Real) == 4 ? 1e-30 : 1e-290;
 
 // Four partial sums, so that the additions overlap.
-template <class Term> __device__ T sum_down(Term term) {
+template <class Term> T sum_down(Term term) {
     T parts[4] = {T(0), T(0), T(0), T(0)};
 #pragma unroll
     for (int i = 0; i < HEIGHT; ++i) parts[i % 4] += term(i);

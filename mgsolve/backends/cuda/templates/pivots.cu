@@ -1,8 +1,11 @@
 // Around the libraries' factorizations: their codes and pivots in our form, and the LU they lack.
 
+#include "common.cu"
+
 // Keep the first failure. Not every version of potrf stops at a NaN pivot, but a NaN reaches every
 // later pivot, so the diagonal is searched only if its last entry shows one, or potrf failed.
-extern "C" __global__ void settle_potrf(int* info, const int* codes, View factor, i64 count, i64 n) {
+extern "C" __global__ void settle_potrf(int* info, const int* codes, View factor, i64 count,
+                                        i64 n) {
     FOR_EACH_THREAD(matrix, count) {
         if (info[matrix]) continue;
         int code = codes[matrix];
@@ -86,7 +89,8 @@ extern "C" __global__ void getf2(View a, View original, i64 redo, int* pivots, i
                 a(matrix, row, j) = x;
             }
             __syncthreads();
-            for (i64 i = k + 1 + self; i < m; i += blockDim.x) a(matrix, i, k) /= pivot;
+            for (i64 i = k + 1 + self; i < m; i += blockDim.x)
+                a(matrix, i, k) = a(matrix, i, k) / pivot;
             __syncthreads();
             for (i64 j = k + 1 + self / warpSize; j < n; j += blockDim.x / warpSize) {
                 const T u = a(matrix, k, j);

@@ -1,5 +1,7 @@
 // Copies between layouts. They mask a triangle, reorder rows and screen for NaN on the way.
 
+#include "common.cu"
+
 // Each block takes `run` consecutive elements of the column-major stack at a time, so that the
 // divisions inside the loop are 32-bit. `order` gathers rows, or with `inverse` scatters them.
 extern "C" __global__ void copy_flat(View out, View a, i64 count, i64 m, i64 n, i64 run, i64 part,
@@ -41,20 +43,21 @@ extern "C" __global__ void copy_transposing(View out, View a, i64 count, i64 m, 
         }
         __syncthreads();
         for (int line = first; line < SIDE; line += lines)
-            if (i0 + lane < m && j0 + line < n) out(matrix, i0 + lane, j0 + line) = tile[lane][line];
+            if (i0 + lane < m && j0 + line < n)
+                out(matrix, i0 + lane, j0 + line) = tile[lane][line];
         __syncthreads();
     }
 }
 
 // Overwrite with NaN each contiguous matrix whose code is negative, or with `singular` nonzero.
 // A thread takes `run` elements, so that sound matrices cost next to nothing.
-extern "C" __global__ void blank(T* a, const int* info, i64 singular, i64 count, i64 size, i64 run) {
+extern "C" __global__ void blank(T* a, const int* info, i64 singular, i64 count, i64 size,
+                                 i64 run) {
     const i64 runs = (size + run - 1) / run;
-    const T missing = T(Real(nan(""))) * T(Real(nan("")));  // NaN in both parts, if T has two
     FOR_EACH_THREAD(index, count * runs) {
         const i64 matrix = index / runs;
         if (singular ? info[matrix] == 0 : info[matrix] >= 0) continue;
-        for (i64 t = index % runs; t < size; t += runs) a[matrix * size + t] = missing;
+        for (i64 t = index % runs; t < size; t += runs) a[matrix * size + t] = missing<T>();
     }
 }
 

@@ -1,20 +1,6 @@
 // Unblocked Householder QR of m×n matrices, a block each, in LAPACK's form and with its signs.
 
-template <class R> __device__ R warp_sum(R x) {
-    for (int distance = warpSize / 2; distance; distance /= 2) x += __shfl_xor_sync(WARP, x, distance);
-    return x;
-}
-template <class R> __device__ complex<R> warp_sum(complex<R> x) {
-    return complex<R>(warp_sum(x.real()), warp_sum(x.imag()));
-}
-
-__device__ Real warp_max(Real x) {
-    for (int distance = warpSize / 2; distance; distance /= 2)
-        x = fmax(x, __shfl_xor_sync(WARP, x, distance));
-    return x;
-}
-
-__device__ Real squared(T x) { return real_of(x * conjugate(x)); }
+#include "common.cu"
 
 // Every warp finds the reflector for itself, and then takes its share of the columns.
 extern "C" __global__ void geqr2(View a, T* taus, i64 count, i64 m, i64 n) {
@@ -25,7 +11,7 @@ extern "C" __global__ void geqr2(View a, T* taus, i64 count, i64 m, i64 n) {
             Real below = 0;
             for (i64 i = k + 1 + lane; i < m; i += warpSize)
                 below = fmax(below, pivot_size(a(matrix, i, k)));
-            below = warp_max(below);
+            below = across_lanes(below, Larger());
             const T top = a(matrix, k, k);
             if (below == 0 && top == T(real_of(top))) {
                 if (threadIdx.x == 0) taus[matrix * steps + k] = T(0);
@@ -36,7 +22,8 @@ extern "C" __global__ void geqr2(View a, T* taus, i64 count, i64 m, i64 n) {
             const T alpha = top / unit;
             Real sum = 0;
             for (i64 i = k + 1 + lane; i < m; i += warpSize) sum += squared(a(matrix, i, k) / unit);
-            const Real beta = -copysign(sqrt(warp_sum(sum) + squared(alpha)), real_of(alpha));
+            sum = across_lanes(sum, Sum()) + squared(alpha);
+            const Real beta = -copysign(sqrt(sum), real_of(alpha));
             const T tau = (T(beta) - alpha) / beta, scale = T(1) / (alpha - T(beta));
             __syncthreads();
             for (i64 i = k + 1 + threadIdx.x; i < m; i += blockDim.x)
@@ -47,7 +34,7 @@ extern "C" __global__ void geqr2(View a, T* taus, i64 count, i64 m, i64 n) {
                 T dot = lane == 0 ? a(matrix, k, j) : T(0);
                 for (i64 i = k + 1 + lane; i < m; i += warpSize)
                     dot += conjugate(a(matrix, i, k)) * a(matrix, i, j);
-                dot = conjugate(tau) * warp_sum(dot);
+                dot = conjugate(tau) * across_lanes(dot, Sum());
                 if (lane == 0) a(matrix, k, j) -= dot;
                 for (i64 i = k + 1 + lane; i < m; i += warpSize)
                     a(matrix, i, j) -= a(matrix, i, k) * dot;

@@ -1,0 +1,73 @@
+"""Load and launch a fused kernel: one that is built on ``team.cu``, for one size of matrix."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import cupy
+import numpy as np
+
+from mgsolve.backends.cuda import choices, driver
+from mgsolve.backends.cuda.launch import module, most_blocks, start
+from mgsolve.backends.cuda.memory import KEPT_BYTES
+from mgsolve.backends.protocol import Array
+
+if TYPE_CHECKING:
+    from mgsolve.backends.cuda.context import Context
+
+_TUNED_AS = {"lu": "solve"}
+
+
+class Kernel:
+    def __init__(
+        self, name: str, dtype: np.dtype, device: driver.Device, constants: dict[str, int]
+    ) -> None:
+        code = module(name, dtype, device.ordinal, **constants)
+        sizes = cupy.ndarray((2,), np.int32, code.get_global("workspace_bytes"))
+        self._shared, self._overflow = sizes.get().tolist()
+        self._function = code.get_function(name)
+        self._function.max_dynamic_shared_size_bytes = self._shared
+        self._threads = constants["THREADS"]
+        self._teams = self._threads // constants["TEAM"]
+        self._most_blocks = most_blocks(device, self._threads)
+        if self._overflow:
+            self._most_blocks = min(self._most_blocks, max(KEPT_BYTES // self._overflow, 1))
+
+    def __call__(self, context: Context, count: int, *arguments: Any) -> None:
+        """Run on the Context's stream, but in order with the current one.
+
+        A small stack takes microseconds, so this does without ``Backend.run``. It can, because all
+        that the kernel touches was allocated before it.
+        """
+        groups = -(-count // self._teams)
+        blocks = -(-groups // -(-groups // self._most_blocks))  # Each takes as many turns.
+        size = blocks * self._overflow
+        overflow = context._scratch.address("workspace", size) if size else None
+        stream, home = context.stream, cupy.cuda.get_current_stream()
+        apart = home.ptr != stream.ptr
+        if apart:
+            stream.wait_event(home.record(context._event))
+        geometry = blocks, self._threads, self._shared
+        start(context._device, self._function, *geometry, stream, (count, overflow, *arguments))
+        if apart:
+            home.wait_event(stream.record(context._event))
+
+
+def kernel_for(
+    context: Context, name: str, a: Array, dtype: np.dtype, **constants: int
+) -> Kernel | None:
+    """The template ``name`` for the stack ``a``, or None if the libraries should have it."""
+    m, n = a.shape[-2:]
+    if a.size < m * n * choices.fewest(name, m, n):
+        return None
+    return load(name, dtype, m, n, context.device.ordinal, **constants)
+
+
+@functools.cache
+def load(name: str, dtype: np.dtype, m: int, n: int, ordinal: int, **own: int) -> Kernel | None:
+    shape, device = choices.choose(_TUNED_AS.get(name, name), dtype, m, n), driver.gpus()[ordinal]
+    if shape is None:
+        return None
+    constants = choices.constants(shape, m, n, device.shared_memory_per_block_optin)
+    return Kernel(name, dtype, device, constants | own)

@@ -11,7 +11,8 @@ typedef Workspace<Square, Band> Space;
 void tridiagonalize(Square& v, Band& band) {
     const auto a = [&](int i, int j) -> T& { return v(i, j + 1); };
     const auto q = [&](int i) -> T& { return v(i, 0); };
-    EACH_STEP for (int k = 1; k < N; ++k) {
+#pragma unroll STEPS_AT_ONCE
+    for (int k = 1; k < N; ++k) {
         Real beta;
         const Reflector h = reflector(a, k, N, k - 1, beta);
         const auto u = [&](int i) { return i == k ? h.head : a(i, k - 1); };
@@ -81,7 +82,8 @@ void eigh(i64 count, char* overflow, View input, Real* values, T* vectors, int* 
         const auto a = [&](int i, int j) -> T& { return v(i, j + 1); };
         FOR_EACH_MEMBER(j, 0, N)
             in_batches<BATCH, TEAM == 1>(
-                0, j + 1, [&](int i) { return hermitian(a, i, j); }, [&](int i, T x, int) { a(i, j) = x; });
+                0, j + 1, [&](int i) { return hermitian(a, i, j); },
+                [&](int i, T x, int) { a(i, j) = x; });
         sync_team();
         normalize(a, a, band);
         tridiagonalize(v, band);

@@ -17,7 +17,7 @@ struct Candidate {
     int row;
 
     static Candidate of(Real size, int row) {
-        size = fmax(size, Real(0));  // A NaN counts as 0.
+        size = fmax(size, Real(0));
         if constexpr (IS_SINGLE) return {(unsigned)__float_as_int(size), 0, row};
         else return {(unsigned)__double2hiint(size), (unsigned)__double2loint(size), row};
     }
@@ -69,7 +69,7 @@ template <int ROWS> struct Panel {
         int row = N;
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-            const Real size = fmax(pivot_size(x[r][b]), Real(0));
+            const Real size = fmax(pivot_size(x[r][b]), Real(0));  // A NaN counts as 0.
             if (position[r] >= k && (size > largest || (size == largest && position[r] < row)))
                 largest = size, row = position[r];
         }
@@ -97,8 +97,7 @@ template <int ROWS> struct Panel {
         const Divisor by(a(k, k) == T(0) ? T(1) : a(k, k));
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-            x[r][b] =
-                by.bounded(x[r][b]);  // In a finished row this is nonsense, and is not stored.
+            x[r][b] = by.bounded(x[r][b]);  // nonsense in a finished row, but not stored
 #pragma unroll
             for (int c = b + 1; c < PANEL; ++c)
                 x[r][c] = add_product(x[r][c], -x[r][b], a(k, start + c));

@@ -36,13 +36,16 @@ void qr(i64 count, char* overflow, View input, T* q, View r, int* info) {
         space.report(info, finite ? 0 : NOT_FINITE);
         if (member() == 0) steps.finite = finite;
         sync_team();
-    EACH_STEP for (int k = 0; k < K; ++k) clear_column<M, N>(a, k, k, steps.reflectors[k], steps.diagonal[k]);
+#pragma unroll STEPS_AT_ONCE
+        for (int k = 0; k < K; ++k)
+            clear_column<M, N>(a, k, k, steps.reflectors[k], steps.diagonal[k]);
         if constexpr (!VECTORS) {
-            // LAPACK's reflector is u / head. From here on `head` is its reciprocal and `gamma` tau.
+            // LAPACK's reflector is u / head. `head` becomes its reciprocal, and `gamma` tau.
             FOR_EACH_MEMBER(k, 0, K) {
                 Reflector& h = steps.reflectors[k];
                 const Real square = squared(h.head);
-                h = {h.gamma == T(0) ? T(0) : conjugate(h.head) * reciprocal(square), h.gamma * square};
+                h = {h.gamma == T(0) ? T(0) : conjugate(h.head) * reciprocal(square),
+                     h.gamma * square};
             }
         }
         __syncthreads();

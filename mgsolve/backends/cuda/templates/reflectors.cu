@@ -3,19 +3,13 @@
 #include "screen.cu"
 
 // Matrices are scaled so that their largest entry is near 2 ^ TOP. That leaves room for sums of
-// squares above, and makes a vector whose squares are NEGLIGIBLE far smaller than any rounding
-// error.
+// squares above, and puts a vector whose squares are NEGLIGIBLE far below any rounding error.
 constexpr int TOP = IS_SINGLE ? 40 : 340;
 constexpr Real NEGLIGIBLE = IS_SINGLE ? 0x1p-90 : 0x1p-960;
 
 // The steps are unrolled if BLOCKING covers them all. Otherwise it is the size of a batch of loads.
-#if TEAM == 1 || (BLOCKING >= M && BLOCKING >= N)
-#define EACH_STEP _Pragma("unroll")
-constexpr bool UNROLL = true;
-#else
-#define EACH_STEP _Pragma("unroll 1")
-constexpr bool UNROLL = false;
-#endif
+constexpr bool UNROLL = TEAM == 1 || BLOCKING >= larger(M, N);
+constexpr int STEPS_AT_ONCE = UNROLL ? N : 1;
 constexpr int BATCH = UNROLL ? 4 : smaller(BLOCKING, 16);
 
 Scale to_top(int stored_exponent) { return TOP + EXPONENT_BIAS - stored_exponent; }
@@ -79,12 +73,14 @@ void clear_column(A& a, int k, int j, Reflector& kept, Real& diagonal) {
 // Overwrite the reflectors in columns FIRST and on with the leading columns of their product.
 // FIRST is 0, or 1 for a product that begins with a row and a column of the identity.
 template <int ROWS, int COLUMNS, int FIRST, class A> void accumulate(A& a, const Reflector* all) {
-    EACH_STEP for (int k = COLUMNS - 1; k >= FIRST; --k) {
+#pragma unroll STEPS_AT_ONCE
+    for (int k = COLUMNS - 1; k >= FIRST; --k) {
         const Reflector h = all[k];
         FOR_EACH_MEMBER(j, k + 1, COLUMNS) reflect(a, k, ROWS, k, j, h.head, h.gamma, T(0));
         sync_team();
         const T weight = -h.gamma * conjugate(h.head);
-        FOR_EACH_MEMBER(i, k, ROWS) a(i, k) = i == k ? add_product(T(1), h.head, weight) : a(i, k) * weight;
+        FOR_EACH_MEMBER(i, k, ROWS)
+            a(i, k) = i == k ? add_product(T(1), h.head, weight) : a(i, k) * weight;
         sync_team();
     }
     if constexpr (FIRST) {

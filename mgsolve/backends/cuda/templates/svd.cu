@@ -16,9 +16,11 @@ enum { LEFT, RIGHT };
 
 void bidiagonalize(Bases& bases, Band& band) {
     const auto transposed = [&](int i, int j) -> T& { return bases.u(j, i); };
-    EACH_STEP for (int k = 0; k < N; ++k) {
+#pragma unroll STEPS_AT_ONCE
+    for (int k = 0; k < N; ++k) {
         clear_column<M, N>(bases.u, k, k, band.reflectors[LEFT][k], band.d(k));
-        if (k + 1 < N) clear_column<N, M>(transposed, k + 1, k, band.reflectors[RIGHT][k + 1], band.e(k));
+        if (k + 1 < N)
+            clear_column<N, M>(transposed, k + 1, k, band.reflectors[RIGHT][k + 1], band.e(k));
     }
     if constexpr (VECTORS) {
         FOR_EACH_MEMBER(j, 1, N)

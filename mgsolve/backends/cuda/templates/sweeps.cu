@@ -1,5 +1,4 @@
-// The implicit QR iteration on a real tridiagonal or bidiagonal matrix, as eigh and the SVD share
-// it.
+// The implicit QR iteration on a real tridiagonal or bidiagonal matrix, for eigh and the SVD.
 //
 // A sweep is one long chain of dependent operations, so one thread makes it, and notes down its
 // rotations. The block's first threads do that for all its matrices at once, which fills a warp.

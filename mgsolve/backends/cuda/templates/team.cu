@@ -3,7 +3,7 @@
 // A block of THREADS threads takes TEAMS matrices at a time, and a team of TEAM threads works on
 // each: one thread, part of a warp, or the whole block. The block copies its matrices to a
 // workspace, the teams factor them there, and the block writes the results. So each entry is read
-// once and written once, by coalesced accesses, whatever the team. No barrier depends on the data.
+// once and written once, by coalesced accesses, whatever the team.
 
 #include "common.cu"
 

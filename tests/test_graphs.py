@@ -33,6 +33,13 @@ def calls(monkeypatch, device):
 
     for name in "potrf", "getrf", "gesv":
         count(name, getattr(backend, name))
+
+    def fused(self, name, *args, fused=backend.fused, **kwargs):
+        results = fused(self, name, *args, **kwargs)
+        counts.update([name] if results and name in ("cholesky", "lu") else [])
+        return results
+
+    monkeypatch.setattr(backend, "fused", fused)
     return counts
 
 

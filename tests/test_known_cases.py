@@ -92,7 +92,7 @@ LAYOUTS = {
     "C": lambda xp, a: xp.ascontiguousarray(a),
     "F": lambda xp, a: xp.asfortranarray(a),
     "column-major stack": lambda xp, a: a.swapaxes(-1, -2).copy().swapaxes(-1, -2),
-    "strided": lambda xp, a: a.repeat(2, -1).repeat(2, 0)[::2, :, ::2],
+    "strided": lambda xp, a: a.repeat(2, -1).repeat(2, 0)[::2, ..., ::2],
     "reversed": lambda xp, a: a[::-1, ::-1].copy()[::-1, ::-1],
     "broadcast": lambda xp, a: xp.broadcast_to(a[0], a.shape),
 }

@@ -140,8 +140,9 @@ def test_a_b_that_is_not_positive_definite_has_lapacks_code(strategy):
 
 @pytest.mark.parametrize(("routine", "factor"), [("heevd", mg.Eigh), ("gesvd", mg.SVD)])
 @pytest.mark.parametrize("n", [3, 40])
-def test_nothing_that_is_not_finite_reaches_an_iteration(monkeypatch, strategy, routine, factor, n):
+def test_nothing_that_is_not_finite_reaches_a_library(monkeypatch, strategy, routine, factor, n):
     backend = type(select(dask.config.get("mgsolve.device")))
+    monkeypatch.setattr(backend, "fused", lambda *_, **__: None)
     original, seen = getattr(backend, routine), []
 
     def watched(self, a, *rest):

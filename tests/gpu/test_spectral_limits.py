@@ -30,14 +30,6 @@ def test_batches_at_the_grid_limits(cupy, count):
         assert (values == 2).all()
 
 
-def test_a_stack_of_larger_matrices_is_sliced(cupy, monkeypatch):
-    monkeypatch.setattr("mgsolve.backends.cuda.routines.MAX_BATCH", 7)
-    for n in 5, 40:
-        a = positive((30, n, n))
-        assert_eigh(a, *(x.get() for x in mg.local.eigh(cupy.asarray(a))[:2]))
-        assert_svd(a, *(x.get() for x in mg.local.svd(cupy.asarray(a))[:3]))
-
-
 def test_low_rank_and_the_call_after_it(cupy):
     w, _, info = mg.local.eigh(cupy.ones((512, 512), "f4"))
     assert info == 0
@@ -45,8 +37,9 @@ def test_low_rank_and_the_call_after_it(cupy):
     assert_allclose(mg.local.eigh(cupy.eye(512, dtype="f4"))[0].get(), 1)
 
 
-def test_a_dirty_workspace(cupy):
-    a = positive((512, 40, 40), "complex64")
+@pytest.mark.parametrize(("count", "n"), [(512, 40), (16, 260)])
+def test_a_dirty_workspace(cupy, count, n):
+    a = positive((count, n, n), "complex64")
     held = cupy.asarray(a)
     mg.Context.current().release()
     cupy.get_default_memory_pool().free_all_blocks()
@@ -98,7 +91,7 @@ def test_a_result_that_stays_wrong_gets_a_code(cupy, monkeypatch):
         return v, w, vh, codes
 
     monkeypatch.setattr(spectral, "_large_heevd", spoiled)
-    a = positive((3, 40, 40))
-    assert mg.local.eigh(cupy.asarray(a))[2].tolist() == [0, 0, 40]
+    a = positive((2, 300, 300))
+    assert mg.local.eigh(cupy.asarray(a))[2].tolist() == [0, 300]
     with pytest.raises(mg.LinAlgError, match="did not converge"):
         mg.eigvalsh(a).compute()

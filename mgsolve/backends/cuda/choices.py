@@ -44,8 +44,8 @@ def fewest(routine: str, m: int, n: int) -> int:
 
 
 def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
-    """A rectangle counts as a square with as many entries."""
-    rows = table()[routine, dtype.name].items()
+    """A rectangle counts as a square with as many entries, and an LU as a solve."""
+    rows = table()["solve" if routine == "lu" else routine, dtype.name].items()
     shape = next((shape for size, shape in rows if m * n <= size**2), None)
     if shape is None or shape.team == 0 or max(m, n) > _LONGEST_SIDE:
         return None

@@ -16,8 +16,6 @@ from mgsolve.backends.protocol import Array
 if TYPE_CHECKING:
     from mgsolve.backends.cuda.context import Context
 
-_TUNED_AS = {"lu": "solve"}
-
 
 class Kernel:
     def __init__(
@@ -66,7 +64,7 @@ def kernel_for(
 
 @functools.cache
 def load(name: str, dtype: np.dtype, m: int, n: int, ordinal: int, **own: int) -> Kernel | None:
-    shape, device = choices.choose(_TUNED_AS.get(name, name), dtype, m, n), driver.gpus()[ordinal]
+    shape, device = choices.choose(name, dtype, m, n), driver.gpus()[ordinal]
     if shape is None:
         return None
     constants = choices.constants(shape, m, n, device.shared_memory_per_block_optin)

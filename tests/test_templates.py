@@ -1,0 +1,96 @@
+"""The CUDA templates compile, and the table of their shapes is whole. Neither needs a GPU."""
+
+from importlib import resources
+
+import numpy as np
+import pytest
+
+import mgsolve as mg
+from mgsolve.backends.cuda import choices
+
+pytest.importorskip("cuda.bindings", reason="NVRTC is installed on Linux only")
+
+from mgsolve.backends.cuda import compiler
+
+HOPPER, TURING = ((9, 0), 227 << 10), ((7, 5), 64 << 10)
+PLAIN = {
+    **{name: {} for name in ("copy", "determinant", "householder", "pivots", "sums")},
+    "probes": {"PROBES": 3},
+    "shorten": {"HEIGHT": 24},
+}
+FUSED = {
+    "cholesky": [{}],
+    "lu": [{}],
+    **{name: [{"WIDTH": 1}, {"WIDTH": 4}] for name in ("solve", "substitute")},
+    **{name: [{"VECTORS": True}, {"VECTORS": False}] for name in ("qr", "eigh", "svd")},
+}
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
+    return tmp_path / "kernels"
+
+
+def compiled(name, dtype, constants, capability=HOPPER[0]):
+    return compiler.cubin(compiler.source(name, np.dtype(dtype), constants), capability)
+
+
+def test_every_template_with_a_kernel_is_listed_here():
+    files = (resources.files(compiler.__package__) / "templates").iterdir()
+    texts = {file.name.removesuffix(".cu"): file.read_text("utf-8") for file in files}
+    assert {name for name, text in texts.items() if "\nKERNEL(" in text} == set(FUSED)
+    assert {name for name, text in texts.items() if '\nextern "C"' in text} == set(PLAIN)
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_plain_templates_compile(name, dtype):
+    assert compiled(name, dtype, PLAIN[name]).read_bytes().startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.parametrize(
+    ("dtype", "n", "gpu", "variant"),
+    [
+        ("complex128", 1, HOPPER, -1),
+        ("float64", 3, HOPPER, 0),
+        ("float32", 13, HOPPER, -1),
+        ("complex64", 40, HOPPER, 0),
+        ("float64", 96, TURING, -1),
+    ],
+    ids=["a number", "a thread", "part of a warp", "a block", "outside shared memory"],
+)
+def test_fused_templates_compile(name, dtype, n, gpu, variant):
+    shape = choices.choose(name, np.dtype(dtype), n, n) or choices.Shape(96, 96, 8)
+    constants = choices.constants(shape, n, n, gpu[1]) | FUSED[name][variant]
+    assert b"workspace_bytes" in compiled(name, dtype, constants, gpu[0]).read_bytes()
+
+
+def test_a_kernel_is_compiled_once_for_each_text_and_gpu(monkeypatch, cache):
+    first = compiled("determinant", "f", {})
+    assert (
+        len({first, compiled("determinant", "d", {}), compiled("determinant", "f", {}, (8, 0))})
+        == 3
+    )
+    monkeypatch.delattr(compiler, "_compile")
+    assert compiled("determinant", "f", {}) == first
+    assert len(list(cache.iterdir())) == 3
+
+
+def test_a_compiler_error_is_a_device_error_with_the_log(cache):
+    with pytest.raises(mg.DeviceError, match='"HEIGHT" is undefined'):
+        compiled("shorten", "d", {})
+    assert not cache.exists()
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_every_size_gets_a_shape_that_the_templates_take(name, dtype):
+    sides = [*range(1, 34), 50, 128, 200, 256, 512, 513]
+    sizes = [(m, n) for m in sides for n in sides if m == n or name in ("qr", "svd")]
+    shapes = {size: choices.choose(name, dtype, *size) for size in sizes}
+    assert all(shape for size, shape in shapes.items() if max(size) <= 32)
+    assert shapes[513, 513] is None
+    for team, threads, blocking in filter(None, shapes.values()):
+        assert threads % 32 == 0
+        assert blocking > 0
+        assert threads == team if team > 32 else 32 % team == 0

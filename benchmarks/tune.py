@@ -33,6 +33,9 @@ def candidates(routine, dtype, n):
         threads, rows = max(team, 64) if team != 32 or n <= 32 else 32, -(-n // team)
         if routine in ("cholesky", "solve"):
             widths = {min(n, x) for x in ((8, 16, 32) if rows == 1 else (8, 16))}
+            if routine == "solve":  # Its wider panels take more than five seconds to compile.
+                most = 16 if "complex" in dtype else 32
+                widths = {x for x in widths if rows * x <= most and (x < 32 or n <= 32)}
             shapes += [Shape(team, threads, x) for x in sorted(widths) if rows * x * words <= 64]
         elif routine in ("eigh", "svd"):
             blocks = [max(team, 32)] + [128] * (team <= 32 and n <= 32 and rows <= 2 and n > 4)

@@ -22,7 +22,7 @@ def operands(routine, count, n, dtype):
         return rng.standard_normal((count, n, k * parts), dtype=real).view(dtype)
 
     a = gaussian(n)
-    if routine in ("cholesky", "eigh"):
+    if routine in ("cholesky", "substitute", "eigh"):
         a = cupy.ascontiguousarray(a + adjoint(a))
     if routine in ("cholesky", "substitute"):
         a += (20 + 8 * n**0.5) * cupy.eye(n, dtype=dtype)

@@ -20,6 +20,7 @@ from mgsolve.backends.cuda.choices import Shape
 SIZES = 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256
 DTYPES = "float32", "float64", "complex64", "complex128"
 LIBRARY = Shape(0, 0, 0)
+SHARED_BYTES = 220_000  # about what a block can have on the GPUs that the table is for
 
 
 def candidates(routine, dtype, n):
@@ -43,6 +44,11 @@ def candidates(routine, dtype, n):
         else:
             unrolled = n <= 8 or (routine == "qr" and n * words <= 32 and n <= 16)
             shapes += [Shape(team, threads, n if unrolled else 4 if n <= 32 else 8)]
+    if routine == "solve" and n == 8:
+        shapes += [Shape(2, 32, 8), Shape(2, 128, 8), Shape(2, 64, 4)] * (words <= 2)
+    if 4 * words * n * n * (1 + (routine == "svd")) > SHARED_BYTES:
+        residents = (2, 4) if routine == "svd" else (1, 2, 4) if full <= 128 else (1, 2)
+        return [x._replace(resident=k) for x in shapes if x.team == full for k in residents]
     return shapes
 
 
@@ -98,7 +104,7 @@ def main():
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = [(*cell, shape, *target) for cell in cells for shape in candidates(*cell)]
         list(pool.map(lambda job: build(*job), jobs))
-    print(f"{device.name}: ns for each matrix, by team/threads/blocking")
+    print(f"{device.name}: ns for each matrix, by team/threads/blocking/resident")
     for routine, dtype, n in cells:
         # The smallest need a longer batch, or the call would take as long as the kernel.
         given = operands(routine, max(batch(n), 2**26 // n**2 * (n <= 8)), n, dtype)
@@ -107,7 +113,7 @@ def main():
         times = {shape: nanoseconds(routine, given, shape) for shape in shapes}
         ranked = sorted(times, key=times.get)
         chosen[routine, dtype][n] = ranked[0]
-        listed = ("{}/{}/{} {:.3g}".format(*shape, times[shape]) for shape in ranked)
+        listed = ("{}/{}/{}/{} {:.3g}".format(*shape, times[shape]) for shape in ranked)
         print(routine, dtype, n, ", ".join(listed), flush=True)
     if options.output:
         rows = [(*key, n, *x[n]) for key, x in chosen.items() for n in sorted(x)]

@@ -90,7 +90,7 @@ def test_every_size_gets_a_shape_that_the_templates_take(name, dtype):
     shapes = {size: choices.choose(name, dtype, *size) for size in sizes}
     assert all(shape for size, shape in shapes.items() if max(size) <= 32)
     assert shapes[513, 513] is None
-    for team, threads, blocking in filter(None, shapes.values()):
+    for team, threads, blocking, resident in filter(None, shapes.values()):
         assert threads % 32 == 0
-        assert blocking > 0
+        assert min(blocking, resident) > 0
         assert threads == team if team > 32 else 32 % team == 0

@@ -18,11 +18,12 @@ _BYTES_PER_THREAD = 2048  # At more, shared memory holds too few threads to keep
 
 
 class Shape(NamedTuple):
-    """``team.cu`` explains the first two, and ``panels.cu`` and ``reflectors.cu`` the third."""
+    """``team.cu`` explains these, but for ``blocking`` see ``panels.cu`` and ``reflectors.cu``."""
 
     team: int
     threads: int
     blocking: int
+    resident: int = 2
 
 
 @functools.cache
@@ -52,7 +53,7 @@ def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
     if routine == "qr":  # It has work for only one thread in each column.
         needed = max(n, m * n * dtype.itemsize / _BYTES_PER_THREAD, 2)
         if m > n and (team := 1 << math.ceil(math.log2(needed))) < shape.team:
-            return Shape(team, max(team, 32), shape.blocking)
+            return shape._replace(team=team, threads=max(team, 32))
     return shape
 
 

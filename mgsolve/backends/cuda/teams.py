@@ -30,7 +30,8 @@ class Kernel:
         self._teams = self._threads // constants["TEAM"]
         self._most_blocks = most_blocks(device, self._threads)
         if self._overflow:
-            self._most_blocks = min(self._most_blocks, max(KEPT_BYTES // self._overflow, 1))
+            resident = constants["RESIDENT"] * device.multiprocessor_count
+            self._most_blocks = min(resident, max(KEPT_BYTES // self._overflow, 1))
 
     def __call__(self, context: Context, count: int, *arguments: Any) -> None:
         """Run on the Context's stream, but in order with the current one.

@@ -71,10 +71,12 @@ void cholesky(i64 count, char* overflow, View input, T* lower, int* info, double
         });
         finish_copies();
         Square& a = space.matrices();
-        const auto given = [&](int i, int j) { return i >= j ? hermitian(a, i, j) : T(0); };
+        const auto given = [&](int i, int j) { return i <= j ? hermitian(a, i, j) : T(0); };
         const bool finite = largest_exponent(given) != NO_EXPONENT;
-        if (norms)
-            space.report(norms, one_norm([&](int i, int j) { return hermitian(a, i, j); }, finite));
+        if (norms) {
+            const double norm = one_norm([&](int i, int j) { return hermitian(a, i, j); });
+            space.report(norms, finite ? norm : missing<double>());
+        }
         const int failure = factor(a), code = finite ? failure : NOT_FINITE;
         space.report(info, code);
         if (member() == 0) space.vectors() = code;

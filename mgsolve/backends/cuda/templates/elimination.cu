@@ -8,6 +8,9 @@ typedef Matrix<N, PADDED> Square;
 struct Pivoting {
     short swaps[N];  // as LAPACK's, from 0
     short order[N];  // Row i of P A is row order[i] of A.
+    // What the last panel's swaps come to: where each of its rows of U was, and where the row that
+    // stood in that place has gone.
+    short sources[PANEL], targets[PANEL];
     int code;
 };
 
@@ -108,6 +111,11 @@ template <int ROWS> struct Panel {
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
             if (position[r] >= 0) pivoting.order[position[r]] = origin[r];
+            if (PANEL < N && position[r] >= 0) {
+                const int was = member() + r * TEAM, is = position[r] - start;
+                if (is < PANEL) pivoting.sources[is] = start + was;
+                if (was < PANEL) pivoting.targets[was] = start + is;
+            }
 #pragma unroll
             for (int c = 0; c < PANEL; ++c)
                 if (position[r] > start + c) a(position[r], start + c) = x[r][c];
@@ -157,13 +165,15 @@ void finish_rows(Square& a, const Pivoting& pivoting, int start) {
     for (int other = member(); other < larger(N - PANEL, start); other += TEAM) {
         const int j = other < start ? other : other + PANEL;
         T u[PANEL];
+        const int rows = N % PANEL ? min(PANEL, N - start) : PANEL;
 #pragma unroll
-        for (int b = 0; b < PANEL; ++b) {
-            if (start + b >= N) break;
-            const T displaced = a(start + b, j);
-            u[b] = a(pivoting.swaps[start + b], j);
-            a(pivoting.swaps[start + b], j) = displaced;
-        }
+        for (int b = 0; b < PANEL; ++b)
+            if (b < rows) u[b] = a(pivoting.sources[b], j);
+        in_batches<4, false>(
+            0, rows, [&](int b) { return a(start + b, j); },
+            [&](int b, T x, int) {
+                if (pivoting.targets[b] >= start + PANEL) a(pivoting.targets[b], j) = x;
+            });
 #pragma unroll
         for (int b = 0; b < PANEL; ++b) {
             if (start + b >= N) break;
@@ -180,16 +190,23 @@ void finish_rows(Square& a, const Pivoting& pivoting, int start) {
     sync_team();
 }
 
-// Overwrite `a` with L and U, and return LAPACK's code.
-int factor(Square& a, Pivoting& pivoting) {
-    int code = 0;
+// Overwrite this team's matrix, a copy of its one in `input`, with L and U, and return its code.
+//
+// NaN or inf anywhere in a square reaches a pivot. So does an overflow, and only then is it worth
+// looking at the input to tell which it was.
+template <class Space> int factor(const Space& space, const View& input) {
+    Square& a = space.matrices();
+    Pivoting& pivoting = space.vectors();
+    int code = 0, exponent = 0;
     for_each_panel([&](auto rows, int start) {
         Panel<decltype(rows)::value> panel(a, pivoting, start);
 #pragma unroll
         for (int b = 0; b < PANEL; ++b) {
-            if (start + b >= N) break;
+            const int k = start + b;
+            if (k >= N) break;
             panel.pivot(a, pivoting, b);
-            if (a(start + b, start + b) == T(0) && code == 0) code = start + b + 1;
+            if (a(k, k) == T(0) && code == 0) code = k + 1;
+            exponent = max(exponent, stored_exponent(a(k, k)));
             panel.eliminate(a, b);
         }
         panel.store_multipliers(a, pivoting);
@@ -198,5 +215,13 @@ int factor(Square& a, Pivoting& pivoting) {
             panel.update(a);
         }
     });
+    int broken = 0;
+    if (exponent == NO_EXPONENT) {
+#pragma unroll 1
+        for (int at = member(); at < N * N && !broken; at += TEAM)
+            broken = !is_finite(input(space.first + team(), at / N, at % N));
+    }
+    if (across_team(broken, Larger())) code = NOT_FINITE;
+    if (member() == 0) pivoting.code = code;
     return code;
 }

@@ -14,13 +14,11 @@ void lu(i64 count, char* overflow, View input, T* factors, int* swaps, int* info
             space.fetch(space.matrices(of)(i, j), entry);
         });
         finish_copies();
-        Square& a = space.matrices();
-        const auto given = [&](int i, int j) { return a(i, j); };
-        const bool finite = largest_exponent(given) != NO_EXPONENT;
-        if (norms) space.report(norms, one_norm(given, finite));
-        const int failure = factor(a, space.vectors()), code = finite ? failure : NOT_FINITE;
+        const double norm =
+            norms ? one_norm([&](int i, int j) { return space.matrices()(i, j); }) : 0;
+        const int code = factor(space, input);
         space.report(info, code);
-        if (member() == 0) space.vectors().code = code;
+        space.report(norms, code == NOT_FINITE ? missing<double>() : norm);
         __syncthreads();
         space.each<N, N>(factors, [&](T& entry, int of, int i, int j) {
             entry = space.vectors(of).code < 0 ? missing<T>() : space.matrices(of)(i, j);

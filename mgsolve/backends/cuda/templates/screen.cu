@@ -19,8 +19,7 @@ template <class Entry> int largest_exponent(Entry entry) {
     return across_team(largest, Larger());
 }
 
-// The 1-norm, or NaN for a matrix that is not `finite`.
-template <class Entry> double one_norm(Entry entry, bool finite) {
+template <class Entry> double one_norm(Entry entry) {
     double largest = 0;
 #pragma unroll 1
     for (int j = member(); j < N; j += TEAM) {
@@ -29,6 +28,5 @@ template <class Entry> double one_norm(Entry entry, bool finite) {
         for (int i = 0; i < M; ++i) sum += magnitude(entry(i, j));
         largest = max(largest, sum);
     }
-    largest = across_team(largest, Larger());
-    return finite ? largest : missing<double>();
+    return across_team(largest, Larger());
 }

@@ -1,7 +1,6 @@
 // Screen, factor and solve A X = B, without ever storing the factor.
 
 #include "elimination.cu"
-#include "screen.cu"
 #include "substitution.cu"
 
 struct Vectors : Pivoting {
@@ -18,12 +17,7 @@ void solve(i64 count, char* overflow, View input, View b, View x, i64 k, int* in
         Square& a = space.matrices();
         Vectors& own = space.vectors();
         const auto entry = [&](int i, int j) { return a(i, j); };
-        const auto prepare = [&] {
-            const bool finite = largest_exponent(entry) != NO_EXPONENT;
-            const int failure = factor(a, own), code = finite ? failure : NOT_FINITE;
-            space.report(info, code);
-            if (member() == 0) own.code = code;
-        };
+        const auto prepare = [&] { space.report(info, factor(space, input)); };
         const auto substitute = [&] {
             Substitution rows(own.sides, [&](int i) { return own.order[i]; });
             rows.solve<false>(entry, true);

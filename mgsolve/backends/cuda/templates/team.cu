@@ -69,7 +69,10 @@ template <bool SHARED> void start_copy(T& to, const T& from) {
         return;
     }
 #endif
-    to = from;
+    const Real* given = reinterpret_cast<const Real*>(&from);
+    if constexpr (IS_COMPLEX)
+        reinterpret_cast<complex<Real>&>(to) = {__ldg(given), __ldg(given + 1)};
+    else to = __ldg(given);
 }
 
 void finish_copies() {
@@ -90,8 +93,8 @@ template <class Matrices, class Vectors> struct Workspace {
     static constexpr int INSIDE = TEAMS * (SHARED ? MATRIX_BYTES + VECTOR_BYTES : VECTOR_BYTES);
     static constexpr int OUTSIDE = SHARED ? 0 : TEAMS * MATRIX_BYTES;
 
-    // Outside shared memory every access waits long, so registers must be left for enough threads.
-    static constexpr int LEAST_BLOCKS = SHARED ? 0 : larger(512 / THREADS, 1);
+    // With `overflow`, RESIDENT blocks share a multiprocessor, its registers and its cache.
+    static constexpr int LEAST_BLOCKS = SHARED ? 0 : RESIDENT;
 
     char* overflow;
     i64 first;    // of this block's matrices in the stack

@@ -4,9 +4,9 @@ import gc
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import dask
-import pynvml
 from dask.base import unpack_collections
 from distributed import wait
 
@@ -69,8 +69,10 @@ class PeakMemory:
     """The card's highest use within a block, over its use at the start, sampled through NVML."""
 
     def __init__(self, uuid):
+        import pynvml
+
         pynvml.nvmlInit()
-        self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        self._read = partial(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlDeviceGetHandleByUUID(uuid))
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch)
         self.bytes = 0
@@ -85,7 +87,7 @@ class PeakMemory:
         self._thread.join()
 
     def _used(self):
-        return pynvml.nvmlDeviceGetMemoryInfo(self._handle).used
+        return self._read().used
 
     def _watch(self):
         # CuPy's pool keeps what it takes, so a peak cannot slip between two samples.

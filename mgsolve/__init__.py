@@ -29,6 +29,7 @@ from mgsolve.linalg import (
 )
 from mgsolve.runtime.clusters import cluster, setup
 from mgsolve.runtime.inventory import devices
+from mgsolve.runtime.records import ledger
 from mgsolve.runtime.serializer import install as _install_serializer
 
 __version__ = "0.1.0"
@@ -51,6 +52,7 @@ __all__ = [
     "eigvalsh",
     "explain",
     "inv",
+    "ledger",
     "local",
     "lstsq",
     "matrix_rank",

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from dask.system import CPU_COUNT
@@ -22,19 +22,31 @@ class Capacity:
     gpu: bool
     memory: int | None
     """The bytes in which the smallest worker computes, or None if there is no limit."""
+    resident: int | None = None
+    """The bytes that it holds before it spills, or None if nothing spills."""
+    slow_links: bool = False
+    """Are there several GPUs, which exchange tiles over TCP?"""
+
+
+class _Card(NamedTuple):
+    uuid: str
+    memory: int
+    limit: int | None
+    """dask-cuda's device_memory_limit."""
 
 
 @dataclass
 class _Cluster:
-    """What a client last heard of its workers, and the memory of each one's GPU."""
+    """What a client last heard of its workers, and each one's GPU."""
 
     workers: dict[str, Any] = field(default_factory=dict)
-    cards: dict[str, int] = field(default_factory=dict)
+    cards: dict[str, _Card | None] = field(default_factory=dict)
     expiry: float = 0
 
 
 _clusters: WeakKeyDictionary[Client, _Cluster] = WeakKeyDictionary()
 _SECONDS_VALID = 5
+_DEVICE_TARGET, _HOST_TARGET = 0.8, 0.6  # the shares of memory from which workers spill by default
 
 
 def current_client() -> Client | None:
@@ -51,7 +63,10 @@ def capacity(device: str, fresh: bool = True) -> Capacity:
     """
     client = current_client()
     found = _of_cluster(client, device, fresh) if client else _of_process(device)
-    return replace(found, memory=settings.worker_memory() or found.memory)
+    if memory := settings.worker_memory():
+        target = _DEVICE_TARGET if found.gpu else _HOST_TARGET
+        return replace(found, memory=memory, resident=int(target * memory))
+    return found
 
 
 def _of_cluster(client: Client, device: str, fresh: bool) -> Capacity:
@@ -64,22 +79,38 @@ def _of_cluster(client: Client, device: str, fresh: bool) -> Capacity:
         return Capacity(1, 1, device == "gpu", None)
     if device != "cpu" and not client.asynchronous and (new := workers.keys() - known.cards):
         # The scheduler's own record of a worker's GPU is missing on dask-cuda workers.
-        known.cards |= client.run(_gpu_memory, workers=list(new), on_error="ignore")
-    cards = {name: 0 if device == "cpu" else known.cards.get(name) for name in workers}
-    limits = [workers[name]["memory_limit"] if card == 0 else card for name, card in cards.items()]
-    threads = max(worker["nthreads"] for worker in workers.values())
-    gpu = device == "gpu" or any(cards.values())
-    return Capacity(len(workers), threads, gpu, min(filter(None, limits), default=None))
+        known.cards |= client.run(_card, workers=list(new), on_error="ignore")
+    cards = {name: None if device == "cpu" else known.cards.get(name) for name in workers}
+    memory, resident = [], []
+    for name, card in cards.items():
+        if card:
+            memory.append(card.memory)
+            resident.append(card.limit)
+        elif device == "cpu" or name in known.cards:
+            memory.append(workers[name]["memory_limit"])
+            resident.append(int(_HOST_TARGET * (memory[-1] or 0)))
+    gpus = {card.uuid for card in cards.values() if card}
+    return Capacity(
+        workers=len(workers),
+        threads=max(worker["nthreads"] for worker in workers.values()),
+        gpu=device == "gpu" or bool(gpus),
+        memory=min(filter(None, memory), default=None),
+        resident=min(filter(None, resident), default=None),
+        slow_links=len(gpus) > 1 and not all(name.startswith("ucx") for name in workers),
+    )
 
 
 def _of_process(device: str) -> Capacity:
-    card = 0 if device == "cpu" else _gpu_memory()
-    return Capacity(1, CPU_COUNT, device == "gpu" or card > 0, card or MEMORY_LIMIT)
+    card = None if device == "cpu" else _card()
+    memory = card.memory if card else MEMORY_LIMIT
+    return Capacity(1, CPU_COUNT, device == "gpu" or bool(card), memory)
 
 
-def _gpu_memory() -> int:
-    """That of the GPU on which this process computes, or 0."""
+def _card(dask_worker: Any = None) -> _Card | None:
+    """The GPU on which this process computes."""
     try:
-        return next((gpu.total_memory for gpu in driver.gpus()), 0)
+        gpus = driver.gpus()
     except DeviceError:
-        return 0  # The graph may be meant for another machine. Here, its first task will raise.
+        return None  # The graph may be meant for another machine. Here, its first task will raise.
+    store = getattr(dask_worker.data, "device_buffer", None) if dask_worker else None
+    return _Card(gpus[0].uuid, gpus[0].total_memory, getattr(store, "n", None)) if gpus else None

@@ -44,6 +44,10 @@ class DeviceError(RuntimeError):
         return f"{self.call} failed{where}: {self.status}"
 
 
+class OutOfMemory(DeviceError):
+    """An allocation failed, which may succeed once the caches are freed."""
+
+
 def describe_code(code: int, cause: str) -> str:
     """Put a nonzero code into words. ``cause`` does so for a positive one, written ``{}``."""
     return "holds NaN or inf" if code == NOT_FINITE else cause.format(code)

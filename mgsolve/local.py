@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mgsolve import checks
-from mgsolve.backends import backend_of
+from mgsolve.backends import backend_of, with_second_chance
 from mgsolve.backends.protocol import Array, on_gpu
 from mgsolve.kernels import drivers
 
@@ -74,11 +74,15 @@ def _matrices(value: Any, square: bool) -> Array:
 def _run(driver: Callable[..., Any], **operands: Array) -> Any:
     dtype, arrays = checks.working_dtype(**operands), list(operands.values())
     backend = backend_of(next(filter(on_gpu, arrays), arrays[0]))
-    if results := backend.fused(driver.__name__, *arrays, dtype=dtype):
-        return results
 
-    @functools.wraps(driver)
-    def work() -> Any:
-        return driver(*map(backend.adopt, arrays), dtype=dtype)
+    def attempt() -> Any:
+        if results := backend.fused(driver.__name__, *arrays, dtype=dtype):
+            return results
 
-    return backend.run(work, wait=False)
+        @functools.wraps(driver)
+        def work() -> Any:
+            return driver(*map(backend.adopt, arrays), dtype=dtype)
+
+        return backend.run(work, wait=False)
+
+    return with_second_chance(backend, attempt)

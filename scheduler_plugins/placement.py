@@ -2,71 +2,109 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
+from distributed.core import Status
+from distributed.scheduler import TaskState
 
-_MARK = "mgsolve"
-
-
-class _Place(NamedTuple):
-    """What follows the name and the mark in a key that mgsolve made."""
-
-    block: int
-    row: int
-    """Negative for a full-height block column."""
-    column: int
-    """Negative for a task without a home."""
-    urgency: int
-    serial: int
-
-    @classmethod
-    def of(cls, key: Any) -> _Place | None:
-        ours = isinstance(key, tuple) and len(key) == 2 + len(cls._fields) and key[1] == _MARK
-        return cls(*key[2:]) if ours else None
-
-    def worker(self, count: int) -> int:
-        """Block columns go round the workers, and square tiles round the squarest grid of them."""
-        if self.row < 0:
-            return (self.column + self.block) % count
-        height = max(p for p in range(1, math.isqrt(count) + 1) if count % p == 0)
-        width = count // height
-        # The longer side of the grid runs down, where it spreads out the tiles of a panel.
-        return (self.row % width * height + self.column % height + self.block) % count
+from scheduler_plugins.keys import Place
 
 
 class Placement(SchedulerPlugin):
     """Block-cyclic placement and critical-path priority, read from task keys.
 
-    Other tasks are left alone, and so is a restriction that the user made.
+    A restriction that the user made is left alone. So are other tasks, except those that make the
+    input of one tile from nothing and serve nothing else.
     """
 
     name = "mgsolve-placement"
     idempotent = True
 
-    _stealing: Any = None
+    async def start(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._placed: dict[TaskState, Place] = {}
+        self._stale = False
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **_: Any) -> None:
-        self._stealing = scheduler.extensions.get("stealing")
-        workers = sorted(scheduler.workers)
-        homes: dict[Any, Any] = {}
+        new = []
         for key in tasks:
-            place, task = _Place.of(key), scheduler.tasks[key]
+            place, task = Place.of(key), scheduler.tasks[key]
             if place is None or task.state != "released":
                 continue
             if task.priority and len(task.priority) == 3:
                 # Dask's is (user's priority, age of the graph, order), and the lowest goes first.
-                task.priority = (*task.priority[:2], -1, place.block, -place.urgency, place.serial)
-            restricted = task.worker_restrictions or task.host_restrictions
-            if workers and place.column >= 0 and not (restricted or task.resource_restrictions):
-                homes[key] = workers[place.worker(len(workers))]
-                # A strict restriction to a worker that has died would wait for ever.
-                task.loose_restrictions = True
-        scheduler.set_restrictions(homes)
+                task.priority = (*task.priority[:2], -1, *place.rank)
+            if place.tile and _is_free(task):
+                for own in task, *(_generators(task) if place.job else ()):
+                    # A strict restriction to a worker that has died would wait for ever.
+                    own.loose_restrictions = True
+                    self._placed[own] = place
+                    new.append(own)
+        self._house(new)
+
+    def add_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
+        """Find new homes for all tasks, but only once for workers that come or go together."""
+        if not self._stale:
+            self._stale = True
+            scheduler.loop.add_callback(self._rehouse)
+
+    remove_worker = add_worker
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        """Keep idle workers from stealing a task, and with it its tile, away from home."""
-        place = _Place.of(key) if finish == "processing" else None
-        if place and place.column >= 0 and self._stealing:
-            self._stealing.remove_key_from_stealable(self._stealing.scheduler.tasks[key])
+        if finish not in ("processing", "forgotten"):
+            return
+        task, stealing = self._scheduler.tasks[key], self._scheduler.extensions.get("stealing")
+        if finish == "forgotten":
+            self._placed.pop(task, None)
+        elif stealing and task in self._placed:
+            # An idle worker would steal the task, and with it its tile, away from home.
+            stealing.remove_key_from_stealable(task)
+
+    def _rehouse(self) -> None:
+        """Released tasks get homes too, because a lost tile is made again by them."""
+        self._stale = False
+        self._house(task for task in self._placed if task.state != "processing")
+
+    def _house(self, tasks: Iterable[TaskState]) -> None:
+        # A worker that is restarted keeps its name, and so its place in the grid.
+        present = self._scheduler.workers.values()
+        staying = (x for x in present if x.status != Status.closing_gracefully)
+        workers = [x.address for x in sorted(staying, key=lambda x: str(x.name))]
+        if not workers:
+            return
+        # A factor's tasks come first, because those that use it follow them.
+        for task in sorted(tasks, key=lambda x: (not self._placed[x].job, self._placed[x].serial)):
+            place = self._placed[task]
+            home = None if place.job else self._beside_input(task, place)
+            task.worker_restrictions = {home or workers[place.worker(len(workers))]}
+
+    def _beside_input(self, task: TaskState, place: Place) -> str | None:
+        """Where the input with the same tile is, or will be. A tile of the factor comes first."""
+        same = [x for x in task.dependencies if x in self._placed]
+        same = [x for x in same if self._placed[x].tile == place.tile]
+        if not same:
+            return None
+        source = max(same, key=lambda x: bool(self._placed[x].job))
+        homes = source.worker_restrictions or set()
+        holders = {x.address for x in source.who_has or ()}
+        return min(homes & holders or holders or homes, default=None)
+
+
+def _is_free(task: TaskState) -> bool:
+    return not (task.worker_restrictions or task.host_restrictions or task.resource_restrictions)
+
+
+def _generators(task: TaskState) -> Iterator[TaskState]:
+    """Dask may fuse such a chain with ``task``, but whether it does depends on an order of keys."""
+    for source in task.dependencies:
+        chain = []
+        while source.state == "released" and len(source.dependents) == 1 and _is_free(source):
+            if source.who_wants or len(source.dependencies) > 1 or Place.of(source.key):
+                break
+            chain.append(source)
+            if not source.dependencies:
+                yield from chain
+                break
+            (source,) = source.dependencies

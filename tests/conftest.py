@@ -20,6 +20,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that cannot run")
+    parser.addoption("--kills", type=int, default=4, help="how many seeded kills to survive")
+
+
+def pytest_generate_tests(metafunc):
+    if "kill_seed" in metafunc.fixturenames:
+        metafunc.parametrize("kill_seed", range(metafunc.config.getoption("--kills")))
 
 
 def pytest_runtest_setup(item):
@@ -64,6 +70,20 @@ def strategy(request, device):
     """Both strategies on both back ends. Blocked means tiles of 2, unless a test sets others."""
     with dask.config.set({"mgsolve.tile-size": 2 if request.param == "blocked" else "auto"}):
         yield request.param
+
+
+@pytest.fixture(scope="module")
+def _four_workers():
+    with dask.config.set({"mgsolve.device": "cpu"}):
+        client = mg.cluster(n_workers=4, memory_limit="1GB", device_memory_limit="1GB")
+    with client:
+        yield client
+
+
+@pytest.fixture
+def client(_four_workers):
+    with dask.config.set(scheduler=_four_workers), _four_workers.as_current():
+        yield _four_workers
 
 
 @pytest.fixture(params=["float32", "float64", "complex64", "complex128"])

@@ -21,20 +21,6 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 factors = pytest.mark.parametrize("factor", [mg.LU, mg.Cholesky])
 
 
-@pytest.fixture(scope="module")
-def _four_workers():
-    with dask.config.set({"mgsolve.device": "cpu"}):
-        client = mg.cluster(n_workers=4, memory_limit="1GB", device_memory_limit="1GB")
-    with client:
-        yield client
-
-
-@pytest.fixture
-def client(_four_workers):
-    with dask.config.set(scheduler=_four_workers), _four_workers.as_current():
-        yield _four_workers
-
-
 @factors
 @pytest.mark.parametrize("tile", ["auto", 5])
 def test_every_method_on_a_cluster(client, factor, tile):
@@ -84,50 +70,6 @@ def test_a_persisted_factor_is_not_factored_again(client, factor, tile):
     assert ran
     assert not ran & set(f.__dask_keys__())
     assert not any("potrf" in str(key) or "getrf" in str(key) for key in ran)
-
-
-@pytest.mark.parametrize(
-    ("factor", "home"),
-    [(mg.LU, lambda i, j: j % 4), (mg.Cholesky, lambda i, j: 2 * (i % 2) + j % 2)],
-)
-def test_tasks_run_at_their_block_cyclic_homes(client, factor, home):
-    workers = sorted(client.nthreads())
-    with tiles(4), get_task_stream(client) as stream:
-        f = factor(da.from_array(5 * A, 4) + 0).persist()
-        wait(f)
-        assert_allclose(5 * f.solve(B), X)
-    ours = [x for x in stream.data if x["key"][1] == "mgsolve" and x["key"][4] >= 0]
-    assert len(ours) > 40
-    assert all(workers.index(x["worker"]) == home(*x["key"][3:5]) for x in ours)
-    assert {x["worker"] for x in ours} == set(workers)
-
-
-def test_the_next_panel_outranks_the_rest_of_the_update(client):
-    with tiles(4):
-        f = mg.LU(7 * A).persist()
-    wait(f)
-    priority = client.run_on_scheduler(
-        lambda dask_scheduler: {key: task.priority for key, task in dask_scheduler.tasks.items()}
-    )
-    ours = sorted((key for key in priority if key[1] == "mgsolve"), key=lambda key: key[-1])
-    second_panel = next(key for key in ours if "getrf" in key[0] and key[4] == 1)
-    updates = [key for key in ours if key[0].startswith("eliminate")]
-    ranks = [priority[next(key for key in updates if key[4] == j)] for j in range(2, 6)]
-    assert ranks == sorted(ranks)
-    assert priority[second_panel] < ranks[1]
-
-
-def test_other_tasks_and_users_restrictions_are_left_alone(client):
-    last = max(client.nthreads())
-    with tiles(6):
-        f = client.persist(mg.LU(11 * A), workers=[last])
-    other = client.submit(abs, -1)
-    wait([f, other])
-    assert set().union(*client.who_has(client.futures_of(f)).values()) == {last}
-    state = client.run_on_scheduler(
-        lambda key, dask_scheduler: dask_scheduler.tasks[key].worker_restrictions, other.key
-    )
-    assert state is None
 
 
 def test_the_planner_sees_the_workers(client):

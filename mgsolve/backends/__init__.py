@@ -1,11 +1,14 @@
 """The two back ends, and the choice between them."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from mgsolve.backends.cuda import driver
 from mgsolve.backends.cuda.context import Context
 from mgsolve.backends.host import HOST
-from mgsolve.backends.protocol import Array, Backend, on_gpu
+from mgsolve.backends.protocol import Array, Backend, T, on_gpu
+from mgsolve.errors import DeviceError, OutOfMemory
 
 
 def select(device: str) -> Backend:
@@ -20,6 +23,22 @@ def backend_of(array: Array) -> Backend:
     if not on_gpu(array):
         return HOST
     return Context._current(array.data.device_id)._backend
+
+
+def with_second_chance(backend: Backend, work: Callable[[], T]) -> T:
+    """Call the pure ``work``, and if the GPU runs out of memory once more with its caches freed."""
+    with suppress(OutOfMemory):
+        return work()
+    room = backend.free_caches()
+    try:
+        return work()
+    except OutOfMemory as error:
+        call, status, gpu = error.args
+    advice = (
+        "Use smaller chunks or a smaller mgsolve.tile-size, or lower the workers' "
+        "device_memory_limit or their number of threads."
+    )
+    raise DeviceError(call, f"{status.rstrip('.')}. With all caches freed, {room}. {advice}", gpu)
 
 
 def move(array: Array, gpu: bool) -> Any:

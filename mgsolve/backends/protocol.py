@@ -46,6 +46,9 @@ class Backend(Protocol):
         stream.
         """
 
+    def free_caches(self) -> str:
+        """Give back all memory that nobody needs, and say how much there is. Not within ``run``."""
+
     def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
         """A tuple of a whole routine's results from one launch, or None if there is no such way.
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,13 +40,15 @@ class BlockedStore(Store):
         layout.admit(layout.factor_tasks + layout.blocks * sum(x.cut_count for x in sources))
         arrays = [rechunked(a, (*layout.batch, *a.chunks[-2:])) for a in arrays]
         sources = [Source(a, layout.rows, layout.columns) for a in arrays]
-        grid = layout.rows, layout.columns, layout.dtype, layout.device
+        grid = layout.rows, layout.columns, layout.dtype, layout.device, layout.route
         name = layer_name(label, [a.name for a in arrays], factorize, grid)
-        writer, factors = TaskWriter(name, layout.device), {}
-        for index in blocks(layout.batch):
-            F = factorize(*(_load(source, index, layout) for source in sources))
-            writer.write(F.values())
-            factors[index] = F.map(writer.stored)
+        writer, factors = TaskWriter(name, layout.device, layout.route), {}
+        with _no_collection():
+            for index in blocks(layout.batch):
+                F = factorize(*(_load(source, index, layout) for source in sources))
+                writer.write(F.values(), layout.weight(index))
+                factors[index] = F.map(writer.stored)
+        layout.warn_of_slow_links()
         return cls(layout, Layer.on(name, writer.tasks, *map(Layer.of, arrays)), factors)
 
     def keys(self) -> list[Any]:
@@ -98,6 +102,18 @@ class BlockedStore(Store):
         if isinstance(origins, Layer):
             return origins.chunk, [self.layer, origins]
         return origins.__getitem__, [self.layer]
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Python's cycle collector would take half of the time for a large graph, and find nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _load(source: Source, index: Index, layout: Layout) -> Tiles:

@@ -10,7 +10,7 @@ from mgsolve.factors.svd import SVD
 from mgsolve.flow.arrays import Chunks, Layer, layer_name
 from mgsolve.flow.record import Ref
 from mgsolve.flow.retile import Source
-from mgsolve.flow.tasks import TaskWriter
+from mgsolve.flow.tasks import Route, TaskWriter
 from mgsolve.kernels.compress import compress_group, compress_rows, fit
 from mgsolve.kernels.gate import Gate, deliver_item
 from mgsolve.plan import schemes
@@ -31,9 +31,8 @@ def fit_in_one_pass(a: da.Array, b: da.Array, rcond: float, errors: str) -> list
         return None
     rows = 0, *layout.rows[2:]
     root = fit(*_tree(a, b, rows, k, dtype), n=n, rcond=rcond, vector=b.ndim == 1)
-    tree = TaskWriter(
-        layer_name("lstsq", a.name, b.name, rows, rcond, layout.device), layout.device
-    )
+    name = layer_name("lstsq", a.name, b.name, rows, rcond, layout.device)
+    tree = TaskWriter(name, layout.device, Route())
     tree.write([root])
     layer = Layer.on(tree.name, tree.tasks, Layer.of(a), Layer.of(b))
     gpu, real = operands.holds_cupy(a) or operands.holds_cupy(b), np.finfo(dtype).dtype

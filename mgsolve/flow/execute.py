@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mgsolve import checks
-from mgsolve.backends import select
+from mgsolve.backends import select, with_second_chance
 from mgsolve.backends.protocol import Backend, on_gpu
 
 
@@ -24,7 +24,7 @@ def execute(
     def work() -> Any:
         return function(*(_adopt(backend, value) for value in values), **options)
 
-    return backend.run(work, wait=True)
+    return with_second_chance(backend, lambda: backend.run(work, wait=True))
 
 
 def _adopt(backend: Backend, value: Any) -> Any:

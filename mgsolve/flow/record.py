@@ -38,10 +38,26 @@ class Node:
     small: bool = False
     home: Home | None = None
     key: Any = None
+    shape: tuple[int, int] | None = None
+    """That of each matrix in its tile, if it makes one."""
     serial: int = field(default_factory=_serial.__next__)
+    inputs: list[Node] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.take(self.arguments)
+
+    def take(self, arguments: tuple[Any, ...]) -> None:
+        self.arguments, self.inputs = arguments, [x.node for x in arguments if type(x) is Ref]
+
+    def flops(self) -> float:
+        """For one real matrix. It is 0 for a kernel that does not say, or reads no tile."""
+        count = getattr(self.function, "flops", None)
+        if count is None or not self.inputs[0].shape:
+            return 0
+        return count(*[x.node.shape if type(x) is Ref else x for x in self.arguments])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Ref:
     """A node's result, or the item or slice ``part`` of it."""
 
@@ -54,22 +70,24 @@ class Ref:
 
 
 def kernel(
-    outputs: int = 1, small: bool = False
+    outputs: int = 1, small: bool = False, flops: Callable[..., float] | None = None
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a pure function on arrays usable on references, which must be passed by position.
 
     Of several ``outputs`` only the first may be large. A ``small`` kernel has a small result, and
-    runs as soon as it can, so that its inputs can be freed.
+    runs as soon as it can, so that its inputs can be freed. ``flops`` takes the same positional
+    arguments, with each tile's shape in its place.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def run_or_record(*arguments: Any, **options: Any) -> Any:
-            if not any(isinstance(x, Ref) for x in arguments):
+            if Ref not in map(type, arguments):
                 return function(*arguments, **options)
             node = Node(run_or_record, _detach_small_parts(arguments), options, small)
             return Ref(node) if outputs == 1 else tuple(Ref(node, i) for i in range(outputs))
 
+        vars(run_or_record)["flops"] = flops
         return run_or_record
 
     return decorate
@@ -80,12 +98,13 @@ def _detach_small_parts(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
     Otherwise a task that reads an info code would pin, and pull over, the tile that came with it.
     """
-    whole = {x.node for x in arguments if isinstance(x, Ref) and x.part == 0}
+    whole = [x.node for x in arguments if type(x) is Ref and x.part == 0]
+    apart = [type(x) is Ref and type(x.part) is int and x.node not in whole for x in arguments]
+    if not any(apart):
+        return arguments
     return tuple(
-        Ref(Node(operator.getitem, (Ref(x.node), x.part), small=True))
-        if isinstance(x, Ref) and isinstance(x.part, int) and x.node not in whole
-        else x
-        for x in arguments
+        Ref(Node(operator.getitem, (Ref(x.node), x.part), small=True)) if picked else x
+        for x, picked in zip(arguments, apart, strict=True)
     )
 
 
@@ -133,6 +152,9 @@ class Tiles:
         return self.values[position]
 
     def __setitem__(self, position: tuple[int, int], value: Value) -> None:
+        if type(value) is Ref:
+            top, bottom, left, right = self.span(*position)
+            value.node.shape = bottom - top, right - left
         if self.placed:
             value.node.home = position if len(self.rows) > 2 else (FULL_HEIGHT, position[1])
         self.values[position] = value

@@ -1,34 +1,46 @@
 """Turn recorded calls into Dask tasks, whose keys say where and how soon each should run.
 
-A key is ``(name, "mgsolve", block, row, column, urgency, serial)``. ``block`` numbers the chunks
-of a stack, ``row`` and ``column`` are the task's home, and ``urgency`` is the length of the longest
-chain of tasks that waits for it. Dask's optimizer drops annotations and renames fused tasks, but it
-leaves all of a key after the name alone. ``scheduler_plugins`` reads them.
+A key is ``(name, "mgsolve", block, row, column, stage, urgency, serial, flops, job)``, whose parts
+``scheduler_plugins/keys.py`` explains. Dask's optimizer drops annotations and renames fused tasks,
+but it leaves all of a key after the name alone.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from dask.task_spec import Task, TaskRef
 
+from mgsolve.flow import order
 from mgsolve.flow.execute import execute
-from mgsolve.flow.record import Home, Node, Ref
+from mgsolve.flow.record import Node, Ref
 
 _MARK = "mgsolve"
 _NOWHERE = (-1, -1)
+_PLAIN = "getitem", "relay"  # These touch no entries, so they need no back end.
+
+
+@dataclass(frozen=True)
+class Route:
+    """How a factorization gets through its workers and their memory."""
+
+    workers: int = 1
+    side: int = 0
+    """The tiles along a side of the group that is kept in memory, or 0 if all of them fit."""
 
 
 class TaskWriter:
-    """Collects the ``tasks`` of one graph layer."""
+    """Collects the ``tasks`` of one graph layer. One with a ``route`` is a factorization."""
 
-    def __init__(self, name: str, device: str) -> None:
+    def __init__(self, name: str, device: str, route: Route | None = None) -> None:
         self.name = name
         self.tasks: dict[Any, Task] = {}
-        self._token = name.rpartition("-")[2]
         self._device = device
+        self._route = route or Route()
+        self._job = name if route else ""
         self._keys: dict[Node, Any] = {}
         self._stored: dict[Any, Node] = {}
         self._block = 0
@@ -36,46 +48,53 @@ class TaskWriter:
     def write_chunks(self, chunks: Mapping[tuple[int, ...], Ref]) -> None:
         """Write the tasks that lead to these chunks of the array named after the layer."""
         self._keys = {ref.node: (self.name, *index) for index, ref in chunks.items()}
-        self._write(chunks.values())
+        self._write(chunks.values(), 0)
 
-    def write(self, refs: Iterable[Ref]) -> None:
-        """Write the tasks that lead to ``refs``, which ``stored`` then finds."""
+    def write(self, refs: Iterable[Ref], weight: int = 1) -> None:
+        """Write the tasks that lead to ``refs``, which ``stored`` then finds.
+
+        Their flops are ``weight`` times those of one real matrix.
+        """
         self._keys = {}
-        self._write(refs)
+        self._write(refs, weight)
 
     def stored(self, ref: Ref) -> Ref:
         """The same value, for later layers, which know its task only by the key."""
         key = self._key(ref.node)
         return Ref(self._stored.setdefault(key, Node(key=key, home=ref.node.home)), ref.part)
 
-    def _write(self, refs: Iterable[Ref]) -> None:
-        nodes = _ancestry(refs)
-        homes, urgencies = _homes(nodes), _urgencies(nodes)
+    def _write(self, refs: Iterable[Ref], weight: int) -> None:
+        nodes, route, tasks = _ancestry(refs), self._route, self.tasks
+        if route.workers > 2 and not route.side:
+            nodes = order.with_relays(nodes, route.workers)
+        homes = order.homes(nodes)
+        stages = order.stages(nodes, homes, route.side) if route.side else {}
+        urgencies = {} if route.side else order.urgencies(nodes)
+        names = {function: self._name(function) for function in {x.function for x in nodes}}
         for node in nodes:
-            assert node.function is not None
-            name = f"{node.function.__name__}-{self._token}"
-            place = self._block, *homes.get(node, _NOWHERE), urgencies[node], len(self.tasks)
-            key = self._keys.setdefault(node, (name, _MARK, *place))
-            values = map(self._argument, node.arguments)
-            if node.function.__name__ == "getitem":
-                self.tasks[key] = Task(key, node.function, *values)
+            function: Any = node.function
+            when = stages.get(node, 0), urgencies.get(node, 0), len(tasks)
+            work = weight and round(weight * node.flops()), self._job
+            key = names[function], _MARK, self._block, *homes.get(node, _NOWHERE), *when, *work
+            key = self._keys.setdefault(node, key)
+            values = [self._argument(x) if type(x) is Ref else x for x in node.arguments]
+            if function.__name__ in _PLAIN:
+                tasks[key] = Task(key, function, *values)
             else:
-                head = self._device, node.function, node.options
-                self.tasks[key] = Task(key, execute, *head, *values)
+                tasks[key] = Task(key, execute, self._device, function, node.options, *values)
         self._block += 1
+
+    def _name(self, function: Any) -> str:
+        """The dashboard shows the words of a name up to the first that is not all letters."""
+        label, _, token = self.name.rpartition("-")
+        return f"{label}-{function.__name__}-{token}".replace("_", "-")
 
     def _key(self, node: Node) -> Any:
         return self._keys[node] if node.key is None else node.key
 
-    def _argument(self, value: Any) -> Any:
-        if not isinstance(value, Ref):
-            return value
+    def _argument(self, value: Ref) -> Any:
         whole = TaskRef(self._key(value.node))
         return whole if value.part is None else Task(None, operator.getitem, whole, value.part)
-
-
-def _inputs(node: Node) -> list[Node]:
-    return [x.node for x in node.arguments if isinstance(x, Ref)]
 
 
 def _ancestry(refs: Iterable[Ref]) -> list[Node]:
@@ -86,26 +105,5 @@ def _ancestry(refs: Iterable[Ref]) -> list[Node]:
         node = pending.pop()
         if node.key is None and node not in found:
             found.add(node)
-            pending += _inputs(node)
+            pending += node.inputs
     return sorted(found, key=operator.attrgetter("serial"))
-
-
-def _homes(nodes: list[Node]) -> dict[Node, Home]:
-    """A task that makes no tile of the factor goes to one that it reads, or follows its input."""
-    homes: dict[Node, Home] = {}
-    for node in nodes:
-        inputs = _inputs(node)
-        choices = [x.home for x in (node, *inputs)] + [homes.get(x) for x in inputs if not x.small]
-        if home := next(filter(None, choices), None):
-            homes[node] = home
-    return homes
-
-
-def _urgencies(nodes: list[Node]) -> dict[Node, int]:
-    lengths = dict.fromkeys(nodes, 0)
-    for node in reversed(nodes):
-        for source in _inputs(node):
-            if source in lengths:
-                lengths[source] = max(lengths[source], lengths[node] + 1)
-    first = max(lengths.values(), default=0) + 1
-    return {node: first if node.small else length for node, length in lengths.items()}

@@ -5,9 +5,10 @@ from typing import Any
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
+from mgsolve.kernels import flops
 
 
-@kernel()
+@kernel(flops=flops.gemm)
 def gemm(c: Array, a: Array, b: Array, transa: str = "N", transb: str = "N") -> Array:
     """c − op(a) op(b)"""
     backend = backend_of(c)
@@ -16,7 +17,7 @@ def gemm(c: Array, a: Array, b: Array, transa: str = "N", transb: str = "N") -> 
     return out
 
 
-@kernel()
+@kernel(flops=flops.herk)
 def herk(c: Array, a: Array) -> Array:
     """c − a aᴴ, of which only the lower triangle is meaningful."""
     backend = backend_of(c)
@@ -25,7 +26,7 @@ def herk(c: Array, a: Array) -> Array:
     return out
 
 
-@kernel()
+@kernel(flops=flops.trsm)
 def trsm(b: Array, a: Array, **options: Any) -> Array:
     """op(a)⁻¹ b, or with ``side="right"`` b op(a)⁻¹, for a lower triangular a."""
     backend = backend_of(b)

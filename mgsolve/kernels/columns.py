@@ -8,10 +8,11 @@ later swaps are not applied to it, so a solve takes the swaps and the eliminatio
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
+from mgsolve.kernels import flops
 from mgsolve.kernels.status import no_failures, shifted
 
 
-@kernel(outputs=4)
+@kernel(outputs=4, flops=flops.getrf)
 def getrf(column: Array, start: int) -> tuple[Array, Array, Array, Array]:
     """The panel, its pivots and the row order they give, and info. All count from the top row."""
     backend, info = backend_of(column), no_failures(column)
@@ -25,7 +26,7 @@ def getrf(column: Array, start: int) -> tuple[Array, Array, Array, Array]:
     return panel, pivots, order, shifted(info, start)
 
 
-@kernel()
+@kernel(flops=flops.eliminate)
 def eliminate(b: Array, panel: Array, order: Array, start: int) -> Array:
     """Lk⁻¹ Pk b"""
     backend, (_, own, below) = backend_of(b), _rows(panel, start)

@@ -3,10 +3,11 @@
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
+from mgsolve.kernels import flops
 from mgsolve.kernels.status import first_zero, no_failures, shifted
 
 
-@kernel(outputs=2)
+@kernel(outputs=2, flops=flops.potrf)
 def potrf(a: Array, start: int) -> tuple[Array, Array]:
     """L with a = L Lᴴ, and info."""
     backend, info = backend_of(a), no_failures(a)

@@ -8,9 +8,10 @@ orgqr, whose counts are 32-bit and which take no stacks.
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
+from mgsolve.kernels import flops
 
 
-@kernel(outputs=3)
+@kernel(outputs=3, flops=flops.geqrf)
 def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     """The panel, LAPACK's tau, and each block's T side by side."""
     backend = backend_of(column)
@@ -27,7 +28,7 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     return panel, tau, blocks
 
 
-@kernel()
+@kernel(flops=flops.reflect)
 def reflect(c: Array, panel: Array, blocks: Array, start: int, trans: str) -> Array:
     """Qk c for ``trans="N"``, and Qkᴴ c for ``"C"``."""
     backend = backend_of(c)

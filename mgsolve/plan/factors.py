@@ -17,6 +17,10 @@ from mgsolve.plan.schemes import Scheme
 
 _MOST_TILES = 32  # a side. A task costs Dask a millisecond, and their number grows as its cube.
 _SMALLEST_TILE = 32
+# For square tiles and for block columns: how many a side may be had to save memory, and how many
+# should fit in it out of core.
+_MOST_NARROW_TILES = {True: 64, False: 256}
+_SLOTS = {True: 16, False: 9}
 _SMALL_BLOCK, _LARGE_BLOCK = 32 << 20, 1 << 30  # bytes in a block of the tree
 _TREE_ROOT = 36  # n×n matrices in the task at the root of the tree
 
@@ -56,8 +60,11 @@ def _tiled(whole: Layout, row_chunks: tuple[int, ...], forced: int | None) -> La
         return replace(whole, strategy="single", tile=n)
     if scheme.tree and len(rows := _tree_rows(whole, row_chunks, forced)) > 3:
         return replace(whole, strategy="tree", rows=rows, tile=max(n, forced or 1024))
-    tile = forced or _choose_tile(scheme, m, n, whole.dtype, whole.capacity)
-    rows = even_edges(m, tile) if scheme.triangle else whole.rows
+    return _blocked(whole, forced) if forced else _choose_tile(whole)
+
+
+def _blocked(whole: Layout, tile: int) -> Layout:
+    rows = even_edges(whole.m, tile) if whole.scheme.triangle else whole.rows
     return replace(whole, strategy="blocked", rows=rows, tile=tile)
 
 
@@ -92,20 +99,35 @@ def _block_bytes(workers: Capacity) -> tuple[int, int]:
     return large if workers.workers == 1 else min(_SMALL_BLOCK, large), large
 
 
-def _choose_tile(scheme: Scheme, m: int, n: int, dtype: np.dtype, workers: Capacity) -> int:
-    """Large enough that a task outlasts Dask's overhead, small enough that a few tasks fit."""
+def _choose_tile(whole: Layout) -> Layout:
+    """The first size from ``_best_tile`` down that suits the workers' memory."""
+    triangle, workers = whole.scheme.triangle, whole.capacity
+    tile = _best_tile(triangle, whole.n, workers)
+    while workers.memory and tile > _SMALLEST_TILE:
+        one = _blocked(replace(whole, batch=()), tile)
+        smaller = _smaller(tile)
+        # A few tasks should fit at once, and out of core a group of tiles too. But not at the price
+        # of so many tasks that the graph takes longer to schedule than to run.
+        crowded = one.out_of_core and _SLOTS[triangle] * one.tile_bytes > (workers.resident or 0)
+        wanted = crowded or 3 * one.task_bytes > workers.memory
+        affordable = whole.n / smaller <= _MOST_NARROW_TILES[triangle]
+        if one.task_bytes <= 0.9 * workers.memory and not (wanted and affordable):
+            break
+        tile = smaller
+    return _blocked(whole, tile)
+
+
+def _best_tile(triangle: bool, n: int, workers: Capacity) -> int:
+    """Large enough that a task outlasts Dask's overhead, small enough to keep all workers busy."""
     if not workers.gpu:
-        tile = 2048 if n <= 2048 else 1024 if scheme.triangle else 512
-    elif scheme.triangle:
+        tile = 2048 if n <= 2048 else 1024 if triangle else 512
+    elif triangle:
         tile = 4096 if 8192 < n < 32768 else 8192
     else:
         tile = 8192 if n <= 8192 else 2048 if n < 32768 else 3072
-    tile = max(tile, 256 * -(-n // (256 * _MOST_TILES)))
+    return max(tile, 256 * -(-n // (256 * _MOST_TILES)))
 
-    def need(tile: int) -> int:
-        height = min(tile, m) if scheme.triangle else m
-        return scheme.tiles_per_task * height * min(tile, n) * dtype.itemsize
 
-    while workers.memory and tile > _SMALLEST_TILE and need(tile) > workers.memory // 3:
-        tile = tile * 3 // 4 // _SMALLEST_TILE * _SMALLEST_TILE or _SMALLEST_TILE
-    return tile
+def _smaller(tile: int) -> int:
+    unit = 256 if tile > 1024 else _SMALLEST_TILE
+    return tile * 3 // 4 // unit * unit or _SMALLEST_TILE

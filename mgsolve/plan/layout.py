@@ -1,6 +1,8 @@
 """The planner's decision, what it costs, and the limits that it must keep."""
 
+import functools
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +12,28 @@ from mgsolve import settings
 from mgsolve.capacity import Capacity
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import even_edges, sizes
+from mgsolve.flow.tasks import Route
 from mgsolve.plan.grids import most
 from mgsolve.plan.schemes import TREE_TASKS_PER_BLOCK, Scheme
 
 _GROUP_BYTES = 256 << 20
+_SLOW_BYTES = 1 << 30  # From this size on, TCP takes longer than the arithmetic.
 _IF_LARGER = "If the workers are larger than that, set mgsolve.worker-memory."
 
 
 def group_bytes(workers: Capacity) -> int:
     """Small matrices and right-hand sides are grouped into tiles of this size."""
     return min(_GROUP_BYTES, workers.memory // 16) if workers.memory else _GROUP_BYTES
+
+
+@functools.cache
+def _warn_of_tcp() -> None:
+    warnings.warn(
+        "This cluster's GPUs exchange tiles over TCP, at about 1 GB/s, which will take far longer "
+        "than the arithmetic. Install mgsolve with its ucx12 or ucx13 extra, and start the cluster "
+        'with mg.cluster() or with protocol="ucx".',
+        stacklevel=2,
+    )
 
 
 @dataclass(frozen=True)
@@ -85,7 +99,7 @@ class Layout:
 
     @property
     def peak_bytes(self) -> int:
-        """On one worker, beyond the input, if the factor is kept and nothing spills."""
+        """On one worker, beyond the input, if the factor is kept. It spills what is over."""
         across, workers = self.across, self.capacity.workers
         each = across * (across + 1) // 2 if self.scheme.triangle else across * (len(self.rows) - 1)
         share = -(-self.blocks * each // workers)
@@ -98,8 +112,37 @@ class Layout:
         return max((share + working + copies) * self.tile_bytes, self.core_bytes)
 
     @property
+    def out_of_core(self) -> bool:
+        resident = self.capacity.resident
+        return self.strategy == "blocked" and bool(resident and self.peak_bytes > resident)
+
+    @property
+    def route(self) -> Route:
+        """Out of core, the group of tiles that stays is the largest with room for those passing."""
+        workers = self.capacity.workers
+        if not self.out_of_core:
+            return Route(workers if self.strategy == "blocked" and not self.scheme.triangle else 1)
+        room = (self.capacity.resident or 0) // self.tile_bytes - 2 * self.capacity.threads
+        if self.scheme.triangle:  # Each step brings in a row and a column of tiles.
+            return Route(side=max(math.isqrt(max(workers * room + workers**2, 0)) - workers, 1))
+        return Route(side=workers * max(room - 2, 1))
+
+    def weight(self, block: tuple[int, ...]) -> int:
+        """The flops for this block of the batch over those for one real matrix."""
+        count = most(tuple((axis[i],) for axis, i in zip(self.batch, block, strict=True)))
+        return count * (4 if self.dtype.kind == "c" else 1)
+
+    def warn_of_slow_links(self) -> None:
+        large = self.m * self.n * self.dtype.itemsize >= _SLOW_BYTES
+        if self.capacity.slow_links and self.strategy == "blocked" and large:
+            _warn_of_tcp()
+
+    @property
     def factor_tasks(self) -> int:
-        return self.blocks * self._count(self.scheme.factor_tasks)
+        # Each block column is relayed by all but the last of the workers that get it.
+        ring = self.route.workers
+        relays = sum(max(min(ring - 1, later) - 1, 0) for later in range(self.across * (ring > 2)))
+        return self.blocks * (self._count(self.scheme.factor_tasks) + relays)
 
     @property
     def solve_tasks(self) -> int:

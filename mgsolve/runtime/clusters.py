@@ -3,25 +3,18 @@
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Worker, WorkerPlugin
+from distributed import Client, LocalCluster
 
+import scheduler_plugins
 from mgsolve import settings
 from mgsolve.backends.cuda import driver
 from mgsolve.backends.cuda.context import load_bindings
-from mgsolve.runtime import serializer
-from scheduler_plugins import Placement
+from mgsolve.runtime import transport
+from mgsolve.runtime.worker import Caretaker, Serializer
 
 _LOOPBACK = "127.0.0.1"
 _GPU_ONLY = ("CUDA_VISIBLE_DEVICES", "device_memory_limit", "log_spilling", "enable_", "rmm_")
 _BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-class _Serializer(WorkerPlugin):
-    name = "mgsolve-serializer"
-    idempotent = True
-
-    def setup(self, worker: Worker) -> None:
-        serializer.install()
 
 
 class _OwningClient(Client):
@@ -67,7 +60,7 @@ def cluster(**options: Any) -> Client:
 
 
 def setup(client: Client) -> Any:
-    """Install the CuPy serializer on all workers, later ones too, and the placement plugin.
+    """Install mgsolve's plugins on the scheduler and on all workers, later ones too.
 
     mgsolve must be installed on the scheduler and the workers. Await it for an asynchronous client.
     """
@@ -76,7 +69,7 @@ def setup(client: Client) -> Any:
             f"mg.setup takes a distributed.Client, not a {type(client).__name__}; pass "
             "Client(cluster)."
         )
-    plugins = Placement(), _Serializer()
+    plugins: list[Any] = [*scheduler_plugins._all(), Serializer(), Caretaker()]
 
     async def register() -> None:
         for plugin in plugins:
@@ -92,7 +85,9 @@ def _gpu_cluster(options: dict[str, Any]) -> LocalCluster:
     except ImportError as error:
         raise driver.missing_package("Importing dask_cuda", str(error)) from None
     # While one thread's task waits on Dask, the other's keeps the GPU busy.
-    return LocalCUDACluster(**{"threads_per_worker": 2, **options})
+    options = {"threads_per_worker": 2, **options}
+    transport.choose(options, len(driver.gpus()))
+    return LocalCUDACluster(**options)
 
 
 def _cpu_cluster(options: dict[str, Any]) -> LocalCluster:

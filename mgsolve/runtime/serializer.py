@@ -4,6 +4,7 @@ The header has the fields that distributed's has, so either can read what the ot
 """
 
 import sys
+import threading
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from distributed.protocol import dask_deserialize, dask_serialize
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 
 from mgsolve.backends.protocol import Array
+from mgsolve.runtime import pinned
 
 Header = dict[str, Any]
+
+_thread = threading.local()
 
 
 def install() -> None:
@@ -54,17 +58,29 @@ def _from_device_frames(header: Header, frames: list[Any]) -> Array:
 
 def _to_host_frames(x: Array) -> tuple[Header, list[Any]]:
     header, (frame,) = _to_device_frames(x)
-    return header, [frame.get().data]
+    return header, [frame.get(_copy_stream(), out=pinned.POOL.take(frame.size)).data]
 
 
 def _from_host_frames(header: Header, frames: list[Any]) -> Array:
     import cupy
 
     host = np.frombuffer(frames[0] if len(frames) == 1 else b"".join(frames), np.uint8)
-    frame = cupy.empty(host.size, np.uint8)
-    frame.set(host)
-    cupy.cuda.get_current_stream().synchronize()
+    frame, stream = cupy.empty(host.size, np.uint8), _copy_stream()
+    # The block may just have been freed by work that is still running on the current stream.
+    stream.wait_event(cupy.cuda.get_current_stream().record())
+    frame.set(host, stream)
+    stream.synchronize()
     return _from_device_frames(header, [frame])
+
+
+def _copy_stream() -> Any:
+    """A task waits for the default stream whenever it allocates, so copies must stay off that."""
+    import cupy
+
+    streams, device = vars(_thread), str(cupy.cuda.runtime.getDevice())
+    if device not in streams:
+        streams[device] = cupy.cuda.Stream(non_blocking=True)
+    return streams[device]
 
 
 def _is_dense(x: Array) -> bool:

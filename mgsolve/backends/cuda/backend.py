@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
@@ -13,7 +14,7 @@ import numpy as np
 from mgsolve.backends.cuda import fused, lu, qr, routines, spectral
 from mgsolve.backends.cuda.bindings import guarded
 from mgsolve.backends.cuda.launch import block_size, launch
-from mgsolve.backends.cuda.memory import KEPT_BYTES, Borrower
+from mgsolve.backends.cuda.memory import CACHES, KEPT_BYTES, Borrower
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
 
@@ -59,6 +60,16 @@ class CudaBackend:
             else:
                 home.wait_event(stream.record(self._event))
             borrower.close()
+
+    def free_caches(self) -> str:
+        with cupy.cuda.Device(self._device.ordinal) as device:
+            self._context.release()
+            gc.collect()
+            for free in CACHES:
+                free()
+            cupy.get_default_memory_pool().free_all_blocks()
+            free_bytes, total = device.mem_info
+        return f"{free_bytes / 2**30:.1f} of the GPU's {total / 2**30:.1f} GiB were free"
 
     def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
         ordinal = self._device.ordinal

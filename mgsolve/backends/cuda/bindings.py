@@ -10,7 +10,7 @@ from nvmath.bindings import cublas, cublasLt, cusolver, cusolverDn, cusparse
 
 from mgsolve.backends.cuda import driver
 from mgsolve.backends.protocol import T
-from mgsolve.errors import DeviceError
+from mgsolve.errors import DeviceError, OutOfMemory
 
 __all__ = ["cublas", "cublasLt", "cusolverDn", "cusparse"]
 
@@ -20,10 +20,11 @@ DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5}
 OPERATION = {"N": cublas.Operation.N, "T": cublas.Operation.T, "C": cublas.Operation.C}
 
 _PREFIX = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_OUT_OF_MEMORY = "out of memory", "ALLOC_FAILED"
 _CUPY_ERRORS = (
     cupy.cuda.runtime.CUDARuntimeError,
     cupy.cuda.driver.CUDADriverError,
-    cupy.cuda.memory.OutOfMemoryError,
+    MemoryError,  # CuPy's, and RMM's
     cupy.cuda.compiler.CompileException,
 )
 
@@ -44,10 +45,11 @@ def guarded(name: str, work: Callable[[], T], errors: Any = _CUPY_ERRORS) -> T:
     try:
         return work()
     except errors as error:
-        status = str(error)
+        status, full = str(error), isinstance(error, MemoryError)
     # Raised out here so that it carries no __context__: Dask would pickle that too, and CUDA's own
     # exceptions do not unpickle on a client without a driver.
-    raise DeviceError(name, status, _current_gpu())
+    kind = OutOfMemory if full or any(sign in status for sign in _OUT_OF_MEMORY) else DeviceError
+    raise kind(name, status, _current_gpu())
 
 
 def _current_gpu() -> str:

@@ -4,7 +4,9 @@ import ctypes
 import functools
 import glob
 import os
+import sys
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,9 @@ from mgsolve.errors import DeviceError
 
 _STUB_LIBRARY = 34
 _NO_DEVICE = 100
+_PER_THREAD_STREAM = 2
+# cuda.h says of these errors that the process must be started again.
+_FAULTS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721}
 _USE_HOST = 'or set the Dask option mgsolve.device to "cpu" to compute on the host'
 _Extra: Any = ctypes.c_char_p * 5
 
@@ -59,6 +64,33 @@ def version() -> str:
     """The newest CUDA version that the driver runs."""
     number = _read(ctypes.c_int, "cuDriverGetVersion")
     return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def gpu_in_use() -> Device | None:
+    """The first GPU on which this process has a CUDA context. Asking makes none."""
+    if "cupy" not in sys.modules:
+        return None
+    with suppress(DeviceError):
+        for gpu in gpus():
+            flags, active = ctypes.c_uint(), ctypes.c_int()
+            where = ctypes.byref(flags), ctypes.byref(active)
+            if _library().cuDevicePrimaryCtxGetState(gpu.ordinal, *where) == 0 and active:
+                return gpu
+    return None
+
+
+def fault() -> str:
+    """The error that has broken this process's CUDA context for good, if one has."""
+    if not (gpu := gpu_in_use()):
+        return ""
+    library, context = _library(), ctypes.c_void_p()
+    if status := library.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu.ordinal):
+        return _name(status) if status in _FAULTS else ""
+    library.cuCtxPushCurrent_v2(context)
+    status = library.cuStreamQuery(ctypes.c_void_p(_PER_THREAD_STREAM))
+    library.cuCtxPopCurrent_v2(ctypes.byref(context))
+    library.cuDevicePrimaryCtxRelease_v2(gpu.ordinal)
+    return _name(status) if status in _FAULTS else ""
 
 
 def ordinal_of_stream(stream: int) -> int:

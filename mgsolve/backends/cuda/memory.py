@@ -1,6 +1,7 @@
 """Device memory: a Context's scratch, and safe allocation while work runs on its stream."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -10,6 +11,9 @@ from mgsolve.backends.protocol import Array
 
 KEPT_BYTES = 256 << 20
 _RETIRED_LIMIT = 512 << 20
+
+CACHES: list[Callable[[], object]] = []
+"""What else to call when the GPU is out of memory. A Dask worker adds its spilling."""
 
 
 class Scratch:

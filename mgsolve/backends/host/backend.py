@@ -20,6 +20,9 @@ class HostBackend:
         with np.errstate(all="ignore"):
             return work()
 
+    def free_caches(self) -> str:
+        return "the host keeps none"
+
     def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
         return None
 

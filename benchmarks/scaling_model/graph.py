@@ -1,0 +1,55 @@
+"""A factorization's real tasks, as the planner makes them for a cluster that need not exist."""
+
+from dataclasses import dataclass, field
+from unittest.mock import patch
+
+import dask
+import dask.array as da
+
+from mgsolve.capacity import Capacity
+from mgsolve.flow.tasks import TaskWriter
+from scheduler_plugins.keys import Place
+
+_SMALL_BYTES = 1 << 16
+
+
+@dataclass(eq=False)
+class Step:
+    place: Place
+    seconds: float
+    nbytes: int
+    inputs: list["Step"]
+    readers: list["Step"] = field(default_factory=list)
+
+
+def planning_for(workers, memory=1 << 50):
+    """By default memory is no limit, so that one GPU can be the measure of many."""
+    capacity = Capacity(workers, 2, True, memory, int(0.8 * memory))
+    return patch("mgsolve.plan.factors.capacity", lambda *_, **__: capacity)
+
+
+def steps(factor, n, workers, kernel_times, tile="auto"):
+    """The tasks, with each tile's input already at its home, and the tile size."""
+    nodes = {}
+
+    def remember(writer, *arguments, write=TaskWriter._write):
+        write(writer, *arguments)
+        nodes.update({key: node for node, key in writer._keys.items()})
+
+    setting = dask.config.set({"mgsolve.tile-size": tile})
+    with planning_for(workers), setting, patch.object(TaskWriter, "_write", remember):
+        f = factor(da.empty((n, n), chunks=n // 2))
+    made = {}
+    for key in sorted(nodes, key=lambda key: Place.of(key).serial):
+        node = nodes[key]
+        if node.shape is None and not any(x in made for x in node.inputs):
+            continue  # It cuts up the input.
+        inputs = [made[x] for x in node.inputs if x in made]
+        shapes = [x.shape for x in (node, *node.inputs) if x.shape]
+        start = next((x for x in node.arguments if isinstance(x, int)), 0)
+        seconds = kernel_times(node.function.__name__, shapes, start) if shapes else 0
+        nbytes = 8 * node.shape[0] * node.shape[1] if node.shape else _SMALL_BYTES
+        made[node] = step = Step(Place.of(key), seconds, nbytes, list(dict.fromkeys(inputs)))
+        for source in step.inputs:
+            source.readers.append(step)
+    return list(made.values()), f._layout.tile

@@ -1,0 +1,38 @@
+"""LAPACK's leading terms for the steps of a factorization, from the shapes of their tiles."""
+
+Shape = tuple[int, int]
+
+
+def potrf(a: Shape, start: int) -> float:
+    return a[0] ** 3 / 3
+
+
+def trsm(b: Shape, a: Shape) -> float:
+    return b[0] * b[1] * a[0]
+
+
+def herk(c: Shape, a: Shape) -> float:
+    return c[0] ** 2 * a[1]
+
+
+def gemm(c: Shape, a: Shape, b: Shape) -> float:
+    return 2 * c[0] * c[1] * a[1]
+
+
+def getrf(column: Shape, start: int) -> float:
+    short, long = sorted((column[0] - start, column[1]))
+    return long * short**2 - short**3 / 3
+
+
+def eliminate(b: Shape, panel: Shape, order: Shape, start: int) -> float:
+    height = panel[0] - start
+    width = min(panel[1], height)
+    return b[1] * width * (2 * height - width)
+
+
+def geqrf(column: Shape, start: int) -> float:
+    return 2 * getrf(column, start)
+
+
+def reflect(c: Shape, panel: Shape, blocks: Shape, start: int, trans: str) -> float:
+    return 2 * eliminate(c, panel, blocks, start)

@@ -1,0 +1,60 @@
+"""Keep all that a dask-cuda worker allocates on its GPU within its ``device_memory_limit``."""
+
+from typing import Any
+
+import cupy
+from distributed import Worker
+
+from mgsolve.backends.cuda.memory import CACHES
+from mgsolve.runtime import pinned
+from mgsolve.runtime.tier import DeviceTier
+
+_SMALL = 1 << 20
+_CACHED_SHARE = 1 / 8  # of the limit, that free blocks may take beyond it
+
+
+class DeviceMemory:
+    """Takes the place of the worker's device buffer, and stands in front of CuPy's pool.
+
+    A worker that allocates through RMM keeps its allocator, and only its results are counted.
+    """
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._large, self._small = cupy.get_default_memory_pool(), cupy.cuda.MemoryPool()
+        store: Any = worker.data
+        old = store.device_buffer
+        self.tier = DeviceTier(old.slow, old.n, self._large.used_bytes, self._busy)
+        store.device_buffer, store.device = self.tier, self.tier.fast
+        while old.fast.d:
+            self.tier.update([old.fast.d.popitem()])
+        pinned.POOL.lock = _lock_pages
+        CACHES.extend([lambda: self.tier.make_room(1 << 60), self.trim])
+        if cupy.cuda.get_allocator() == self._large.malloc:
+            cupy.cuda.set_allocator(self._allocate)
+
+    def trim(self) -> None:
+        self._large.free_all_blocks()
+        self._small.free_all_blocks()
+
+    def _allocate(self, nbytes: int) -> Any:
+        # An info code that is cut from a free tile would keep the rest from holding another.
+        pool = self._small if nbytes < _SMALL else self._large
+        if pool is self._large:
+            self.tier.make_room(nbytes)
+        try:
+            block = pool.malloc(nbytes)
+        except MemoryError:
+            self.trim()
+            block = pool.malloc(nbytes)
+        if pool is self._large and pool.total_bytes() > self.tier.n * (1 + _CACHED_SHARE):
+            pool.free_all_blocks()
+        return block
+
+    def _busy(self) -> set[Any]:
+        running = tuple(self._worker.state.executing)
+        return {source.key for task in running for source in tuple(task.dependencies)}
+
+
+def _lock_pages(nbytes: int) -> Any:
+    return cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)

@@ -1,0 +1,89 @@
+"""mgsolve's plugins for Dask's workers."""
+
+import logging
+import os
+import time
+from typing import Any
+
+from distributed import Worker, WorkerPlugin
+from tornado.ioloop import PeriodicCallback
+
+from mgsolve.backends.cuda import driver
+from mgsolve.errors import DeviceError
+from mgsolve.runtime import pinned, serializer, transport
+from scheduler_plugins.ledger import GPU_METRIC
+
+logger = logging.getLogger(__name__)
+
+_TICK = 1000  # milliseconds
+_IDLE_DEVICE, _IDLE_HOST = 3, 60  # seconds without a task, after which free blocks are given back
+_CROWDED = 0.6  # of the host's memory limit
+
+
+class Serializer(WorkerPlugin):
+    name = "mgsolve-serializer"
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        serializer.install()
+
+
+class Caretaker(WorkerPlugin):
+    """Keeps a worker's GPU within its limit, and replaces a worker whose CUDA context is broken.
+
+    After a fault in any kernel, every later CUDA call of the process fails, and the data on the GPU
+    are lost. Only a new process helps, and Dask then computes again what the old one had.
+    """
+
+    name = "mgsolve-caretaker"
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        self._worker, self._memory, self._last_task = worker, None, time.monotonic()
+        self._leaving = False
+        worker.metrics[GPU_METRIC] = _gpu_name
+        if hasattr(getattr(worker.data, "device_buffer", None), "n"):
+            from mgsolve.runtime.device_memory import DeviceMemory
+
+            self._memory = DeviceMemory(worker)
+            transport.receive_into_cupy(worker)
+        worker.periodic_callbacks[self.name] = clock = PeriodicCallback(self._tick, _TICK)
+        clock.start()
+
+    def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
+        self._last_task = time.monotonic()
+        if finish == "error" and (fault := driver.fault()):
+            # mgsolve's task has most likely met somebody else's fault. If the worker dies before it
+            # reports the error, the scheduler runs that task again. Any other task's error stands.
+            ours = DeviceError.__name__ in self._worker.state.tasks[key].exception_text
+            self._leave(fault, at_once=ours)
+
+    def _tick(self) -> None:
+        worker = self._worker
+        if fault := driver.fault():
+            self._leave(fault, at_once=False)
+        elif self._memory:
+            idle = 0 if worker.state.executing else time.monotonic() - self._last_task
+            limit = worker.memory_manager.memory_limit
+            crowded = limit and worker.monitor.get_process_memory() > _CROWDED * limit
+            if idle > _IDLE_DEVICE:
+                self._memory.trim()
+            if idle > _IDLE_HOST or crowded:
+                pinned.POOL.clear()
+
+    def _leave(self, fault: str, at_once: bool) -> None:
+        worker, first, self._leaving = self._worker, not self._leaving, True
+        if first:
+            logger.error("The CUDA context of %s is broken by %s.", worker.address, fault)
+        if not worker.nanny:  # Nobody would restart it, and the process may be the user's own.
+            worker.loop.add_callback(worker.close, reason="broken-cuda-context")
+        elif at_once:
+            os._exit(1)
+        elif first:
+            worker.state.running = False  # It starts no more tasks, while its error gets out.
+            worker.loop.call_later(0.1, os._exit, 1)
+
+
+def _gpu_name(worker: Worker) -> str | None:
+    gpu = driver.gpu_in_use()
+    return str(gpu) if gpu else None

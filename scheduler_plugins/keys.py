@@ -1,0 +1,58 @@
+"""What mgsolve says of a task in its key. ``mgsolve/flow/tasks.py`` writes it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+_MARK = "mgsolve"
+
+
+class Place(NamedTuple):
+    """What follows the name and the mark."""
+
+    block: int
+    row: int
+    """Negative for a full-height block column."""
+    column: int
+    """Negative for a task without a home."""
+    stage: int
+    """Counts from 1 in a factorization that does not fit in memory, and is 0 in any other."""
+    urgency: int
+    serial: int
+    flops: int
+    job: str
+    """The factorization's name, or empty for a task that only uses a factor."""
+
+    @classmethod
+    def of(cls, key: Any) -> Place | None:
+        ours = isinstance(key, tuple) and len(key) == 2 + len(cls._fields) and key[1] == _MARK
+        return cls(*key[2:]) if ours else None
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The lowest goes first."""
+        return self.block, self.stage, -self.urgency, self.serial
+
+    @property
+    def tile(self) -> tuple[int, int] | None:
+        return (self.row, self.column) if self.column >= 0 else None
+
+    def worker(self, count: int) -> int:
+        """Block columns go round the workers, and square tiles round the squarest grid of them."""
+        if self.row < 0:
+            return (self.column + self.block) % count
+        height = max(p for p in range(1, math.isqrt(count) + 1) if count % p == 0)
+        width = count // height
+        # The longer side of the grid runs down, where it spreads out the tiles of a panel.
+        return (self.row % width * height + self.column % height + self.block) % count
+
+
+def flops(task: Any) -> int:
+    """Those of a task's specification, with all the calls that Dask has fused into it."""
+    if not hasattr(task, "has_subgraph"):
+        return 0  # Fusion leaves the old key behind as an alias.
+    if task.has_subgraph():
+        return sum(map(flops, task.args[0].values()))
+    place = Place.of(task.key)
+    return place.flops if place else 0

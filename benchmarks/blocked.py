@@ -18,24 +18,24 @@ CHUNK = 8192
 CASES = {"cholesky": (mg.Cholesky, 65536, 8192, 1 / 3), "lu": (mg.LU, 49152, 3072, 2 / 3)}
 
 
-def block(name, n, i, j):
+def block(name, n, i, j, side=CHUNK):
     """A chunk of an exponential kernel matrix for Cholesky, or of a Gaussian one for LU."""
     import cupy
 
-    rows, columns = (cupy.arange(k * CHUNK, min((k + 1) * CHUNK, n), dtype=float) for k in (i, j))
+    rows, columns = (cupy.arange(k * side, min((k + 1) * side, n), dtype=float) for k in (i, j))
     if name == "lu":
         return cupy.random.default_rng(1000 * i + j).standard_normal((rows.size, columns.size))
     x, y = rows * 0.6180339887498949 % 1, columns * 0.6180339887498949 % 1
     return cupy.exp(-10 * abs(x[:, None] - y)) + (rows[:, None] == columns)
 
 
-def matrix(name, n):
+def matrix(name, n, side=CHUNK):
     import cupy
 
     def fill(_, block_id=None):
-        return block(name, n, *block_id)
+        return block(name, n, *block_id, side)
 
-    return da.empty((n, n), chunks=CHUNK, dtype=bool).map_blocks(fill, meta=cupy.empty((0, 0)))
+    return da.empty((n, n), chunks=side, dtype=bool).map_blocks(fill, meta=cupy.empty((0, 0)))
 
 
 def direct(name, n, repeats):
@@ -68,6 +68,12 @@ def direct(name, n, repeats):
     return statistics.median(seconds[1:])
 
 
+def backward_error(a, x, b):
+    product = a @ da.from_array(x, a.chunks[1:], name=False)
+    product, norm = dask.compute(product, abs(a).sum(0).max())
+    return abs(b - product.get()).sum() / float(norm * abs(x).sum())
+
+
 def through_dask(client, factor, a, repeats):
     """Seconds for each factorization and each solve, the peak bytes, and the backward error."""
     n, uuid = a.shape[0], mg.devices(client)[0].gpu.uuid
@@ -84,9 +90,7 @@ def through_dask(client, factor, a, repeats):
     solving = [timed(lambda b=b: f.solve(b).compute()) for b in sides]
     f = None
     settle(client, a, empty_pool=True)
-    x = solving[-1][1]
-    product, norm = dask.compute(a @ da.from_array(x, CHUNK, name=False), abs(a).sum(0).max())
-    error = abs(sides[-1] - product.get()).sum() / float(norm * abs(x).sum())
+    error = backward_error(a, solving[-1][1], sides[-1])
     return factoring, [seconds for seconds, _ in solving], peak.bytes, error
 
 

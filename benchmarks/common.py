@@ -90,7 +90,6 @@ class PeakMemory:
         return self._read().used
 
     def _watch(self):
-        # CuPy's pool keeps what it takes, so a peak cannot slip between two samples.
-        while not self._done.wait(0.1):
+        while not self._done.wait(0.01):
             self.bytes = max(self.bytes, self._used() - self._base)
         self.bytes = max(self.bytes, self._used() - self._base)

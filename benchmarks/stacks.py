@@ -26,7 +26,8 @@ def seconds(call, finish=None):
     once = queue(call, 1, finish)
     if once > _LONG:
         return once
-    return statistics.median(queue(call, min(int(0.01 / once) + 1, 50), finish) for _ in range(3))
+    length, repeats = min(int(0.01 / once) + 1, 50), 9 if once < 5e-4 else 3
+    return statistics.median(queue(call, length, finish) for _ in range(repeats))
 
 
 def queue(call, length, finish):

@@ -44,19 +44,19 @@ def rcond(value: Any, shape: tuple[Any, ...], dtype: np.dtype) -> float:
 
 def working_dtype(**operands: Any) -> np.dtype:
     """The dtype in which ``numpy.linalg`` would compute with these arrays."""
-    dtypes: list[Any] = []
+    dtypes: list[np.dtype] = []
     for name, operand in operands.items():
         dtype = operand.dtype
         if dtype.kind in "biu":
-            dtypes.append(np.float64)
+            dtypes.append(np.dtype(float))
         elif dtype.char in _LAPACK_TYPES:
-            dtypes.append(dtype.char)
+            dtypes.append(np.dtype(dtype.char))
         else:
             raise TypeError(
                 f"{name} has dtype {dtype}, in which LAPACK and cuSOLVER do not compute; convert "
                 "it with .astype() to float32, float64, complex64 or complex128."
             )
-    return functools.reduce(np.promote_types, dtypes, np.dtype(dtypes[0]))
+    return functools.reduce(np.promote_types, dtypes)
 
 
 def factor_dtype(a: Any, b: Any) -> np.dtype:

@@ -44,8 +44,10 @@ class Place(NamedTuple):
             return (self.column + self.block) % count
         height = max(p for p in range(1, math.isqrt(count) + 1) if count % p == 0)
         width = count // height
-        # The longer side of the grid runs down, where it spreads out the tiles of a panel.
-        return (self.row % width * height + self.column % height + self.block) % count
+        # The longer side of the grid runs down, where it spreads out the tiles of a panel. Every
+        # other cycle runs up it, which evens out the work of a triangle: 0 1 2 2 1 0 0 1 ...
+        down = min(self.row % (2 * width), (-1 - self.row) % (2 * width))
+        return (down * height + self.column % height + self.block) % count
 
 
 def flops(task: Any) -> int:

@@ -19,7 +19,7 @@ X = np.linalg.solve(A, B)
 HOMES = {
     mg.LU: lambda i, j: j % 4,
     mg.QR: lambda i, j: j % 4,
-    mg.Cholesky: lambda i, j: 2 * (i % 2) + j % 2,
+    mg.Cholesky: lambda i, j: 2 * (0, 1, 1, 0)[i % 4] + j % 2,
 }
 factors = pytest.mark.parametrize("factor", HOMES)
 
@@ -35,7 +35,12 @@ def needed(factor, count, side):
     """The bytes of each finished tile, once for each other worker with a tile that it updates."""
     home = HOMES[factor]
     if factor is not mg.Cholesky:
-        return sum(min(count - 1 - k, 3) for k in range(count)) * count * side**2 * 8
+        reflectors = factor is mg.QR  # With its panel goes their triangle T.
+        return (
+            sum(min(count - 1 - k, 3) * (count - k + reflectors) for k in range(count))
+            * side**2
+            * 8
+        )
     copies = 0
     for k in range(count):
         below = range(k + 1, count)

@@ -7,6 +7,7 @@ import argparse
 import itertools
 
 import mgsolve as mg
+from benchmarks.scaling_model import overheads
 from benchmarks.scaling_model.graph import steps
 from benchmarks.scaling_model.kernels import KernelTimes
 from benchmarks.scaling_model.replay import Costs, Replay
@@ -23,23 +24,21 @@ def main():
     parser.add_argument("--tiles", type=int, nargs="+", default=["auto"])
     parser.add_argument("--one-card", action="store_true", help="the workers share one GPU")
     options = parser.parse_args()
-    times = KernelTimes()
+    times, dask = KernelTimes(), overheads.load()
     print(f"Predictions for n = {options.n:,} in float64, from kernels on {times.measured['gpu']}.")
     print("Efficiency is against one GPU with memory enough, and the planner's tiles for it.")
     for name in options.only:
         alone, _ = steps(FACTORS[name], options.n, 1, times)
-        base = Replay(alone, 1, Costs(1)).run()
+        base = Replay(alone, 1, Costs(1, **dask)).run()
         for workers, tile in itertools.product(options.workers, options.tiles):
             tasks, size = steps(FACTORS[name], options.n, workers, times, tile)
-            print(
-                f"{name:>8} {workers:>3} workers, tiles of {size:>6,}, {len(tasks):>6,} tasks:",
-                end="",
-            )
+            row = f"{name:>8} {workers:>3} workers, tiles of {size:>6,}, {len(tasks):>6,} tasks:"
             for rate in options.links:
                 cards = 1 if options.one_card else workers
-                seconds = Replay(tasks, workers, Costs(rate * 1e9), cards).run()
-                print(f" {seconds:7.2f} s, {base / cards / seconds:4.0%} at {rate:g} GB/s;", end="")
-            print(flush=True)
+                replay = Replay(tasks, workers, Costs(rate * 1e9, **dask), cards)
+                seconds = replay.run()
+                row += f" {seconds:6.2f} s, {base / cards / seconds:4.0%} at {rate:g} GB/s;"
+            print(row, f"{replay.peak_bytes / 1e9:.0f} GB on a worker", flush=True)
 
 
 if __name__ == "__main__":

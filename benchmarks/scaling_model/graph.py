@@ -15,10 +15,12 @@ _SMALL_BYTES = 1 << 16
 
 @dataclass(eq=False)
 class Step:
+    key: tuple
     place: Place
     seconds: float
     nbytes: int
     inputs: list["Step"]
+    kept: bool
     readers: list["Step"] = field(default_factory=list)
 
 
@@ -39,7 +41,8 @@ def steps(factor, n, workers, kernel_times, tile="auto"):
     setting = dask.config.set({"mgsolve.tile-size": tile})
     with planning_for(workers), setting, patch.object(TaskWriter, "_write", remember):
         f = factor(da.empty((n, n), chunks=n // 2))
-    made = {}
+    kept = set(f.__dask_keys__())
+    made, tasks = {}, f.__dask_graph__().layers[f._store.layer.name]
     for key in sorted(nodes, key=lambda key: Place.of(key).serial):
         node = nodes[key]
         if node.shape is None and not any(x in made for x in node.inputs):
@@ -49,7 +52,13 @@ def steps(factor, n, workers, kernel_times, tile="auto"):
         start = next((x for x in node.arguments if isinstance(x, int)), 0)
         seconds = kernel_times(node.function.__name__, shapes, start) if shapes else 0
         nbytes = 8 * node.shape[0] * node.shape[1] if node.shape else _SMALL_BYTES
-        made[node] = step = Step(Place.of(key), seconds, nbytes, list(dict.fromkeys(inputs)))
+        if inputs and inputs[0].key not in tasks:  # That one is fused into this.
+            seconds, inputs = seconds + inputs[0].seconds, inputs[0].inputs
+        made[node] = Step(
+            key, Place.of(key), seconds, nbytes, list(dict.fromkeys(inputs)), key in kept
+        )
+    found = [step for step in made.values() if step.key in tasks]
+    for step in found:
         for source in step.inputs:
             source.readers.append(step)
-    return list(made.values()), f._layout.tile
+    return found, f._layout.tile

@@ -12,7 +12,7 @@ import numpy as np
 
 import mgsolve as mg
 from mgsolve.flow.execute import execute
-from mgsolve.kernels import blas, columns, diagonal, householder, status
+from mgsolve.kernels import blas, columns, diagonal, householder, status, tiles
 
 MEASURED = Path(__file__).with_name("kernels.json")
 SIDES = 2048, 3072, 4096, 6144, 8192, 12288
@@ -41,7 +41,7 @@ def measure():
         times["trsm"][n] = seconds(blas.trsm, a, a, side="right", trans="C")
         times["herk"][n] = seconds(blas.herk, a, a)
         times["gemm"][n] = seconds(blas.gemm, a, a, a, transb="C")
-    copy = 2 * a.nbytes / seconds(cupy.copy, a)
+    copy = 2 * a.nbytes / seconds(tiles.rows, a, 0, n)
     sums = a.nbytes / seconds(status.column_sums, a)
     for width in WIDTHS:
         # A step's time is linear in the column's height and in that of the part below the diagonal.
@@ -75,9 +75,10 @@ class KernelTimes:
     def __call__(self, kernel, shapes, start):
         """``shapes`` are those of its result and then of its tile inputs."""
         rows, width = shapes[0]
-        if kernel in ("load", "column_sums"):
-            rate = self.measured["copy bytes/s"] / 2 if kernel == "load" else None
-            return 8 * np.prod(shapes[-1]) / (rate or self.measured["sums bytes/s"])
+        if kernel in ("load", "from_diagonal"):
+            return 16 * rows * width / self.measured["copy bytes/s"]
+        if kernel == "column_sums":
+            return 8 * rows * width / self.measured["sums bytes/s"]
         table = self.measured["seconds"].get(kernel)
         if table is None:
             return 0

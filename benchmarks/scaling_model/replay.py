@@ -14,17 +14,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Costs:
-    """In seconds and bytes. Dask's are rounded from runs of empty tasks and of CuPy ones."""
+    """In bytes and seconds. ``overheads.py`` measures Dask's."""
 
     link_rate: float
-    scheduler: float = 1.0e-3
-    """For each task that finishes."""
-    latency: float = 5e-3
-    worker: float = 1.5e-3
-    """For which a task holds its thread without using the GPU."""
+    submit: float
+    scheduler: float
+    latency: float
+    worker: float
     threads: int = 2
-    submit: float = 0.25e-3
-    """For each task of the graph, before the first can start."""
 
 
 @dataclass(eq=False)
@@ -43,6 +40,8 @@ class Replay:
         self._events, self._flows, self._users = [], [], Counter()
         self._unmade = {step: len(step.inputs) for step in steps}
         self._holders = {step: [] for step in steps}
+        self._unread = {step: Counter(map(self._home, step.readers)) for step in steps}
+        self._held, self.peak_bytes = [0] * workers, 0
         self._fetching, self._lacking = {}, {}
         self._ready, self._idle = [[] for _ in range(workers)], [costs.threads] * workers
         for step in steps:
@@ -74,12 +73,26 @@ class Replay:
         self._flows.append(_Flow(seconds, needs, then))
         self._users.update(needs)
 
+    def _home(self, step):
+        return step.place.worker(self.workers) if step.place.tile else 0
+
     def _assign(self, step):
-        if step.place.tile:
-            worker = step.place.worker(self.workers)
-        else:
-            worker = self._holders[max(step.inputs, key=lambda x: x.nbytes)][0]
-        self._after(self.costs.latency, self._receive, step, worker)
+        self._after(self.costs.latency, self._receive, step, self._home(step))
+
+    def _hold(self, step, worker):
+        self._holders[step].append(worker)
+        self._held[worker] += step.nbytes
+        self.peak_bytes = max(self.peak_bytes, self._held[worker])
+
+    def _let_go(self, source, reader):
+        """A copy goes after its worker's last reader, and a replaced tile after its last of all."""
+        worker, unread = self._home(reader), self._unread[source]
+        unread[worker] -= 1
+        if worker != self._home(source) and not unread[worker]:
+            self._holders[source].remove(worker)
+            self._held[worker] -= source.nbytes
+        if not source.kept and not unread.total():
+            self._held[self._home(source)] -= source.nbytes
 
     def _receive(self, step, worker):
         lacking = [x for x in step.inputs if worker not in self._holders[x]]
@@ -96,7 +109,7 @@ class Replay:
         self._supply(step, worker)
 
     def _arrive(self, source, worker):
-        self._holders[source].append(worker)
+        self._hold(source, worker)
         for step in self._fetching.pop((source, worker)):
             self._supply(step, worker)
 
@@ -114,13 +127,15 @@ class Replay:
             self._after(self.costs.worker, self._flow, *work)
 
     def _finish(self, step, worker):
-        self._holders[step].append(worker)
+        self._hold(step, worker)
         self._idle[worker] += 1
         self._start(worker)
         self._scheduler_free = max(self._scheduler_free, self.now) + self.costs.scheduler
         self._after(self._scheduler_free - self.now, self._report, step)
 
     def _report(self, step):
+        for source in step.inputs:
+            self._let_go(source, step)
         for reader in step.readers:
             self._unmade[reader] -= 1
             if not self._unmade[reader]:

@@ -1,7 +1,6 @@
 """The two back ends, and the choice between them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from mgsolve.backends.cuda import driver
@@ -27,8 +26,10 @@ def backend_of(array: Array) -> Backend:
 
 def with_second_chance(backend: Backend, work: Callable[[], T]) -> T:
     """Call the pure ``work``, and if the GPU runs out of memory once more with its caches freed."""
-    with suppress(OutOfMemory):
+    try:
         return work()
+    except OutOfMemory:
+        pass  # Its traceback holds the first try's arrays, so the rest must wait until it is gone.
     room = backend.free_caches()
     try:
         return work()

@@ -1,8 +1,11 @@
 """Where and how soon each recorded call should run. ``nodes`` are always in the recorded order."""
 
+from collections import Counter
 from typing import Any
 
 from mgsolve.flow.record import FULL_HEIGHT, Home, Node, Ref
+
+LOOK_AHEAD = 4
 
 
 def homes(nodes: list[Node]) -> dict[Node, Home]:
@@ -31,6 +34,23 @@ def urgencies(nodes: list[Node]) -> dict[Node, int]:
     return {node: first if node.small else length for node, length in lengths.items()}
 
 
+def with_look_ahead(urgencies: dict[Node, int], homes: dict[Node, Home]) -> dict[Node, int]:
+    """Keep to the order of the steps, except for the LOOK_AHEAD columns next to the panel.
+
+    By the longest chain alone the updates of the last columns would wait to the end, and every
+    worker would hold on to its copies of all panels.
+    """
+    steps: dict[Node, int] = {}
+    for node, (_, column) in homes.items():
+        sources = [steps[x] for x in node.inputs if x in steps and homes[x] != homes[node]]
+        # An update belongs to its panel's step, and a panel to its own column's.
+        made = any(x in steps for x in node.inputs)
+        steps[node] = max(sources, default=column if made else 0)
+    most, last = max(urgencies.values(), default=0) + 1, max(steps.values(), default=0)
+    turns = {x: min(step, homes[x][1] - LOOK_AHEAD) for x, step in steps.items() if not x.small}
+    return {x: own + most * (last - turns.get(x, -LOOK_AHEAD - 1)) for x, own in urgencies.items()}
+
+
 def stages(nodes: list[Node], homes: dict[Node, Home], side: int) -> dict[Node, int]:
     """Number the groups of ``side`` × ``side`` tiles from 1, down and then across.
 
@@ -51,12 +71,23 @@ def stages(nodes: list[Node], homes: dict[Node, Home], side: int) -> dict[Node, 
     return {node: stage or 1 for node, stage in found.items()}
 
 
+def last_updates(nodes: list[Node]) -> dict[Node, Node]:
+    """For each panel, the update just before it. As one task they save the critical path a hop."""
+    readers = Counter(source for node in nodes for source in node.inputs)
+    lone = ((node, node.inputs[0]) for node in nodes if len(node.inputs) == 1)
+    return {
+        node: source
+        for node, source in lone
+        if readers[source] == 1 and source.key is None and node.flops() and source.flops()
+    }
+
+
 def relay(panel: Any) -> Any:
     return panel
 
 
 def with_relays(nodes: list[Node], workers: int) -> list[Node]:
-    """Pass each block column round the workers, instead of sending it from its own to all at once.
+    """Pass each panel round the workers, instead of sending it from its own to all at once.
 
     The worker with the next panel then gets it first, at the link's full rate.
     """
@@ -64,18 +95,18 @@ def with_relays(nodes: list[Node], workers: int) -> list[Node]:
     result: list[Node] = []
 
     def nearest(ref: Ref, column: int) -> Ref:
-        source = ref.node
-        if not source.home or source.home[0] != FULL_HEIGHT or source.key is not None:
+        source, trim = ref.node, getattr(ref.node.function, "trim", None)
+        if not (trim and source.home and source.shape):
             return ref
-        hops = (column - source.home[1]) % workers - 1
-        if hops < 1:
-            return ref
-        ring = rings.setdefault(source, [source])
-        while len(ring) <= hops:
-            home = FULL_HEIGHT, source.home[1] + len(ring)
-            ring.append(Node(relay, (Ref(ring[-1]),), small=True, home=home, shape=source.shape))
-            result.append(ring[-1])
-        return Ref(ring[hops], ref.part)
+        ring, distance = rings.setdefault(source, []), (column - source.home[1]) % workers
+        start = source.arguments[-1]
+        while len(ring) < distance:
+            step = Node(relay, (Ref(ring[-1]),)) if ring else Node(trim, (Ref(source), start))
+            step.small, step.home = True, (FULL_HEIGHT, source.home[1] + len(ring))
+            step.shape = source.shape[0] - start, source.shape[1]
+            ring.append(step)
+            result.append(step)
+        return Ref(ring[distance - 1], ref.part) if distance else ref
 
     for node in nodes:
         if node.home and node.home[0] == FULL_HEIGHT:

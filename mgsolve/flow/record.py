@@ -70,13 +70,17 @@ class Ref:
 
 
 def kernel(
-    outputs: int = 1, small: bool = False, flops: Callable[..., float] | None = None
+    outputs: int = 1,
+    small: bool = False,
+    flops: Callable[..., float] | None = None,
+    trim: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a pure function on arrays usable on references, which must be passed by position.
 
     Of several ``outputs`` only the first may be large. A ``small`` kernel has a small result, and
     runs as soon as it can, so that its inputs can be freed. ``flops`` takes the same positional
-    arguments, with each tile's shape in its place.
+    arguments, with each tile's shape in its place. A kernel that makes a panel from a column and
+    ``start`` may name the kernel that will ``trim`` its results to what the updates need.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,7 +91,7 @@ def kernel(
             node = Node(run_or_record, _detach_small_parts(arguments), options, small)
             return Ref(node) if outputs == 1 else tuple(Ref(node, i) for i in range(outputs))
 
-        vars(run_or_record)["flops"] = flops
+        vars(run_or_record).update(flops=flops, trim=trim)
         return run_or_record
 
     return decorate

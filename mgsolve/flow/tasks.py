@@ -7,6 +7,7 @@ but it leaves all of a key after the name alone.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -37,13 +38,13 @@ class TaskWriter:
 
     def __init__(self, name: str, device: str, route: Route | None = None) -> None:
         self.name = name
-        self.tasks: dict[Any, Task] = {}
+        self.tasks: dict[Any, Any] = {}
         self._device = device
         self._route = route or Route()
         self._job = name if route else ""
         self._keys: dict[Node, Any] = {}
         self._stored: dict[Any, Node] = {}
-        self._block = 0
+        self._block, self._serial = 0, itertools.count()
 
     def write_chunks(self, chunks: Mapping[tuple[int, ...], Ref]) -> None:
         """Write the tasks that lead to these chunks of the array named after the layer."""
@@ -65,15 +66,17 @@ class TaskWriter:
 
     def _write(self, refs: Iterable[Ref], weight: int) -> None:
         nodes, route, tasks = _ancestry(refs), self._route, self.tasks
-        if route.workers > 2 and not route.side:
+        if route.workers > 1:
             nodes = order.with_relays(nodes, route.workers)
         homes = order.homes(nodes)
         stages = order.stages(nodes, homes, route.side) if route.side else {}
         urgencies = {} if route.side else order.urgencies(nodes)
+        if route.workers > 1:
+            urgencies = order.with_look_ahead(urgencies, homes)
         names = {function: self._name(function) for function in {x.function for x in nodes}}
         for node in nodes:
             function: Any = node.function
-            when = stages.get(node, 0), urgencies.get(node, 0), len(tasks)
+            when = stages.get(node, 0), urgencies.get(node, 0), next(self._serial)
             work = weight and round(weight * node.flops()), self._job
             key = names[function], _MARK, self._block, *homes.get(node, _NOWHERE), *when, *work
             key = self._keys.setdefault(node, key)
@@ -82,6 +85,9 @@ class TaskWriter:
                 tasks[key] = Task(key, function, *values)
             else:
                 tasks[key] = Task(key, execute, self._device, function, node.options, *values)
+        for panel, update in order.last_updates(nodes).items() if route.workers > 1 else ():
+            key = self._keys[panel]
+            tasks[key] = Task.fuse(tasks.pop(self._keys[update]), tasks[key], key=key)
         self._block += 1
 
     def _name(self, function: Any) -> str:

@@ -10,9 +10,10 @@ from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.status import no_failures, shifted
+from mgsolve.kernels.tiles import from_diagonal
 
 
-@kernel(outputs=4, flops=flops.getrf)
+@kernel(outputs=4, flops=flops.getrf, trim=from_diagonal)
 def getrf(column: Array, start: int) -> tuple[Array, Array, Array, Array]:
     """The panel, its pivots and the row order they give, and info. All count from the top row."""
     backend, info = backend_of(column), no_failures(column)
@@ -28,12 +29,12 @@ def getrf(column: Array, start: int) -> tuple[Array, Array, Array, Array]:
 
 @kernel(flops=flops.eliminate)
 def eliminate(b: Array, panel: Array, order: Array, start: int) -> Array:
-    """Lk⁻¹ Pk b"""
-    backend, (_, own, below) = backend_of(b), _rows(panel, start)
-    x = backend.permute(b, order)
-    lower = panel[..., : own.stop - start]
-    backend.trsm(lower[..., own, :], x[..., own, :], unit=True)
-    _subtract(x[..., below, :], lower[..., below, :], x[..., own, :])
+    """Lk⁻¹ Pk b. The panel may lack its rows above ``start``."""
+    backend, x = backend_of(b), backend_of(b).permute(b, order)
+    lower, y = panel[..., panel.shape[-2] - b.shape[-2] + start :, :], x[..., start:, :]
+    _, own, below = _rows(lower, 0)
+    backend.trsm(lower[..., own, own], y[..., own, :], unit=True)
+    _subtract(y[..., below, :], lower[..., below, own], y[..., own, :])
     return x
 
 

@@ -25,7 +25,7 @@ def getrf(column: Shape, start: int) -> float:
 
 
 def eliminate(b: Shape, panel: Shape, order: Shape, start: int) -> float:
-    height = panel[0] - start
+    height = b[0] - start
     width = min(panel[1], height)
     return b[1] * width * (2 * height - width)
 

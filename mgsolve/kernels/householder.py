@@ -9,9 +9,10 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
+from mgsolve.kernels.tiles import from_diagonal
 
 
-@kernel(outputs=3, flops=flops.geqrf)
+@kernel(outputs=3, flops=flops.geqrf, trim=from_diagonal)
 def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     """The panel, LAPACK's tau, and each block's T side by side."""
     backend = backend_of(column)
@@ -30,11 +31,11 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
 
 @kernel(flops=flops.reflect)
 def reflect(c: Array, panel: Array, blocks: Array, start: int, trans: str) -> Array:
-    """Qk c for ``trans="N"``, and Qkᴴ c for ``"C"``."""
-    backend = backend_of(c)
+    """Qk c, or for ``trans="C"`` Qkᴴ c. The panel may lack its rows above ``start``."""
+    backend, top = backend_of(c), panel.shape[-2] - c.shape[-2] + start
     x = backend.copy(c)
     for own in _blocks(blocks)[:: 1 if trans == "C" else -1]:
-        v, below = _reflectors(panel, start, own), x[..., start + own.start :, :]
+        v, below = _reflectors(panel, top, own), x[..., start + own.start :, :]
         t = blocks[..., : v.shape[-1], own]
         w = backend.matmul(t, backend.matmul(v, below, transa="C"), transa=trans)
         backend.gemm(below, v, w, below)

@@ -65,6 +65,13 @@ def rows(tile: Array, start: int, stop: int) -> Array:
 
 
 @kernel()
+def from_diagonal(results: tuple[Array, ...], start: int) -> tuple[Array, ...]:
+    """A step's ``results``, with only the rows of its panel from ``start`` down."""
+    panel, *others = results
+    return rows(panel, start, panel.shape[-2]) if start else panel, *others
+
+
+@kernel()
 def stack(*tiles: Array) -> Array:
     """``tiles`` one above the other."""
     return backend_of(tiles[0]).xp.concatenate(tiles, axis=-2)

@@ -11,6 +11,7 @@ from dask.utils import format_bytes
 from mgsolve import settings
 from mgsolve.capacity import Capacity
 from mgsolve.flow.arrays import Chunks
+from mgsolve.flow.order import LOOK_AHEAD
 from mgsolve.flow.retile import even_edges, sizes
 from mgsolve.flow.tasks import Route
 from mgsolve.plan.grids import most
@@ -106,9 +107,10 @@ class Layout:
         if not self.tile:
             return share * self.tile_bytes + self.core_bytes
         # Each thread writes a new tile while the one it replaced last is yet to be freed. On
-        # several workers, each also holds copies of the current panel and of the next.
+        # several workers, each also holds copies of the current panel and of those ahead of it.
         working = 2 * min(self.capacity.threads, share)
-        copies = 0 if workers == 1 else 2 * min(across - 1, across if self.scheme.triangle else 1)
+        copies = 0 if workers == 1 else across if self.scheme.triangle else LOOK_AHEAD + 1
+        copies = min(copies, each - 1)
         return max((share + working + copies) * self.tile_bytes, self.core_bytes)
 
     @property
@@ -121,7 +123,7 @@ class Layout:
         """Out of core, the group of tiles that stays is the largest with room for those passing."""
         workers = self.capacity.workers
         if not self.out_of_core:
-            return Route(workers if self.strategy == "blocked" and not self.scheme.triangle else 1)
+            return Route(workers if self.strategy == "blocked" else 1)
         room = (self.capacity.resident or 0) // self.tile_bytes - 2 * self.capacity.threads
         if self.scheme.triangle:  # Each step brings in a row and a column of tiles.
             return Route(side=max(math.isqrt(max(workers * room + workers**2, 0)) - workers, 1))
@@ -139,9 +141,9 @@ class Layout:
 
     @property
     def factor_tasks(self) -> int:
-        # Each block column is relayed by all but the last of the workers that get it.
-        ring = self.route.workers
-        relays = sum(max(min(ring - 1, later) - 1, 0) for later in range(self.across * (ring > 2)))
+        # A panel takes one more task for each other worker that gets it.
+        ring = 1 if self.scheme.triangle else self.route.workers
+        relays = sum(min(ring - 1, later) for later in range(self.across))
         return self.blocks * (self._count(self.scheme.factor_tasks) + relays)
 
     @property

@@ -8,8 +8,10 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, wait
+from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
+from tests.clusters import doom, lazy_matrix, until
 from tests.matrices import THRESHOLD, gaussian, host, positive, solve_ratio, tiles
 from tests.processes import background
 from tests.test_known_cases import LAYOUTS
@@ -93,6 +95,94 @@ def no_setup():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "n_workers": 1}
     with LocalCUDACluster(device_memory_limit="1MB", **options) as cluster, Client(cluster):
         solve_both_ways(A)
+
+
+def used_bytes():
+    import cupy
+
+    return cupy.get_default_memory_pool().used_bytes()
+
+
+def pool_bytes():
+    import cupy
+
+    return cupy.get_default_memory_pool().total_bytes()
+
+
+def within_the_limit():
+    import cupy
+
+    limit, b = 256 << 20, gaussian(6144)
+    with mg.cluster(n_workers=1, device_memory_limit=limit) as client:
+        a = lazy_matrix(6144, 512, xp=cupy)
+        assert mg.explain(mg.LU, a).peak_bytes > limit
+        for factor in mg.LU, mg.Cholesky, mg.QR:
+            f, peak = factor(a).persist(), 0
+            while not all(x.done() for x in client.futures_of(f)):
+                peak = max(peak, *client.run(used_bytes).values())
+            assert peak <= 1.125 * limit
+            assert_allclose(host(a @ f.solve(b)), b, atol=1e-10)
+        assert min(client.run(lambda: mg.runtime.pinned.POOL.cached_bytes).values()) > 0
+
+
+def memory_comes_back():
+    import cupy
+
+    with mg.cluster(n_workers=1) as client, tiles(1024):
+        a, sizes = lazy_matrix(2048, 1024, xp=cupy), []
+        for i in range(200):
+            (mg.LU, mg.Cholesky)[i % 2](a).check()
+            if i % 50 == 49:
+                until(lambda: not any(client.has_what().values()))
+                sizes += client.run(used_bytes).values()
+        assert sizes[-1] <= sizes[0] + (1 << 20), sizes
+        large = lazy_matrix(16_384, 4096, xp=cupy)
+        for finish in wait, lambda f: until(lambda: max(client.run(used_bytes).values()) > 1 << 30):
+            f = mg.LU(large).persist()
+            finish(f)
+            del f
+            until(lambda: max(client.run(pool_bytes).values()) < 1 << 30)
+
+
+def trap():
+    import cupy
+
+    cupy.RawKernel('extern "C" __global__ void stop() { __trap(); }', "stop")((1,), (1,), ())
+    cupy.cuda.Device().synchronize()
+
+
+def kill_and_fault():
+    a = gaussian((600, 600))
+    with mg.cluster(n_workers=1) as client, tiles(100):
+        wanted = mg.solve(a, B).compute()
+        until(lambda: not any(client.has_what().values()))
+        (first,) = client.nthreads()
+        doom(client, first, 25)
+        f = mg.LU(a).persist()
+        assert_array_equal(f.solve(B).compute(), wanted)
+        (second,) = client.nthreads()
+        assert second != first
+        assert mg.ledger()[-1].failures[0].worker == first
+        with pytest.raises(RuntimeError, match=r"LaunchFailure|IllegalInstruction"):
+            client.submit(trap).result()
+        assert_array_equal(f.solve(B).compute(), wanted)
+        assert second not in client.nthreads()
+        assert "GPU-" in mg.ledger()[-1].failures[-1].gpu
+
+
+def out_of_memory():
+    """The pool is capped, and is full of results that the worker is allowed to keep."""
+    import cupy
+
+    with mg.cluster(n_workers=1) as client:
+        client.run(lambda: cupy.get_default_memory_pool().set_limit(1 << 30))
+        ballast = client.submit(cupy.ones, 100 << 20)
+        wait(ballast)
+        stack = da.broadcast_to(cupy.eye(4), (1 << 22, 4, 4), chunks=-1)
+        assert float(mg.cholesky(stack).sum().compute()) == 4 << 22
+        assert float(client.submit(cupy.sum, ballast).result()) == 100 << 20
+        with pytest.raises(mg.DeviceError, match=r"allocating.*GiB were free.*smaller chunks"):
+            mg.cholesky(da.broadcast_to(cupy.eye(4), (1 << 24, 4, 4), chunks=-1)).sum().compute()
 
 
 if __name__ == "__main__":

@@ -171,3 +171,21 @@ def test_a_wrong_batched_eigh_is_repeated_and_then_gets_a_code(
     assert lengths == [3, 1]
     assert_array_equal(info, [0, 0, 40 * (attempts == 2)])
     assert_allclose(w, np.where(info[:, None], np.nan, np.linalg.eigvalsh(a)), rtol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_an_iteration_that_runs_out_of_sweeps_gives_a_code(cupy, force, monkeypatch, name):
+    """No known input needs as many sweeps as are allowed, so here only one is."""
+    from mgsolve.backends.cuda import compiler, launch, teams
+
+    def impatient(*arguments, source=compiler.source):
+        return source(*arguments).replace("MOST_SWEEPS = 30 * N", "MOST_SWEEPS = 1")
+
+    force((4, 32, 4))
+    monkeypatch.setattr(compiler, "source", impatient)
+    monkeypatch.setattr(teams, "module", launch.module.__wrapped__)
+    *found, info = map(
+        host, getattr(mg.local, name)(cupy.asarray(np.stack([np.eye(6), positive((6, 6))])))
+    )
+    assert info.tolist() == [0, 5]
+    assert all(np.isnan(x).reshape(2, -1).mean(1).tolist() == [0, 1] for x in found)

@@ -77,6 +77,8 @@ class CudaBackend:
             if not (isinstance(x, cupy.ndarray) and x.size and x.data.device_id == ordinal):
                 return None
         work = functools.partial(getattr(fused, routine), self._context, *arrays, **options)
+        if cupy.cuda.runtime.getDevice() == ordinal:  # This is quicker than setting it.
+            return guarded(routine, work)
         with cupy.cuda.Device(ordinal):
             return guarded(routine, work)
 

@@ -22,10 +22,20 @@ def module(template: str, dtype: np.dtype, ordinal: int, **constants: int) -> An
     return cupy.RawModule(path=str(compiler.cubin(code, driver.gpus()[ordinal].compute_capability)))
 
 
+class Function:
+    """A kernel of a loaded module."""
+
+    def __init__(self, code: Any, name: str, shared: int = 0) -> None:
+        self.name, self._kernel = name, code.get_function(name)
+        if shared:
+            self._kernel.max_dynamic_shared_size_bytes = shared
+        self.handle = self._kernel.kernel.ptr
+
+
 @functools.cache
-def _kernel(name: str, dtype: np.dtype, ordinal: int, **constants: int) -> Any:
+def _kernel(name: str, dtype: np.dtype, ordinal: int, **constants: int) -> Function:
     template, function = name.split(".")
-    return module(template, dtype, ordinal, **constants).get_function(function)
+    return Function(module(template, dtype, ordinal, **constants), function)
 
 
 def most_blocks(device: Device, threads: int) -> int:
@@ -74,7 +84,7 @@ def launch(
 
 def start(
     device: Device,
-    kernel: Any,
+    kernel: Function,
     blocks: int,
     threads: int,
     shared: int,
@@ -92,5 +102,5 @@ def start(
         else:
             words.append(x.data.ptr if isinstance(x, cupy.ndarray) else x or 0)
     data = struct.pack(f"{len(words)}q", *words)
-    if error := driver.launch(kernel.kernel.ptr, blocks, threads, shared, stream.ptr, data):
+    if error := driver.launch(kernel.handle, blocks, threads, shared, stream.ptr, data):
         raise DeviceError(f"Launching {kernel.name}", error, str(device))

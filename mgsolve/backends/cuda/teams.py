@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from mgsolve.backends.cuda import choices, driver
-from mgsolve.backends.cuda.launch import module, most_blocks, start
+from mgsolve.backends.cuda.launch import Function, module, most_blocks, start
 from mgsolve.backends.cuda.memory import KEPT_BYTES
 from mgsolve.backends.protocol import Array
 
@@ -24,8 +24,7 @@ class Kernel:
         code = module(name, dtype, device.ordinal, **constants)
         sizes = cupy.ndarray((2,), np.int32, code.get_global("workspace_bytes"))
         self._shared, self._overflow = sizes.get().tolist()
-        self._function = code.get_function(name)
-        self._function.max_dynamic_shared_size_bytes = self._shared
+        self._function = Function(code, name, self._shared)
         self._threads = constants["THREADS"]
         self._teams = self._threads // constants["TEAM"]
         self._most_blocks = most_blocks(device, self._threads)
@@ -43,14 +42,14 @@ class Kernel:
         blocks = -(-groups // -(-groups // self._most_blocks))  # Each takes as many turns.
         size = blocks * self._overflow
         overflow = context._scratch.address("workspace", size) if size else None
-        stream, home = context.stream, cupy.cuda.get_current_stream()
+        stream, event, home = context._stream, context._event, cupy.cuda.get_current_stream()
         apart = home.ptr != stream.ptr
         if apart:
-            stream.wait_event(home.record(context._event))
+            stream.wait_event(home.record(event))
         geometry = blocks, self._threads, self._shared
         start(context._device, self._function, *geometry, stream, (count, overflow, *arguments))
         if apart:
-            home.wait_event(stream.record(context._event))
+            home.wait_event(stream.record(event))
 
 
 def kernel_for(
@@ -60,7 +59,7 @@ def kernel_for(
     m, n = a.shape[-2:]
     if a.size < m * n * choices.fewest(name, m, n):
         return None
-    return load(name, dtype, m, n, context.device.ordinal, **constants)
+    return load(name, dtype, m, n, context._device.ordinal, **constants)
 
 
 @functools.cache

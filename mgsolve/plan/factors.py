@@ -113,7 +113,7 @@ def _choose_tile(whole: Layout) -> Layout:
         affordable = whole.n / smaller <= _MOST_NARROW_TILES[triangle]
         if one.task_bytes <= 0.9 * workers.memory and not (wanted and affordable):
             break
-        tile = smaller
+        tile = smaller if affordable else max(smaller, tile - 256)
     return _blocked(whole, tile)
 
 

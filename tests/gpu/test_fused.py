@@ -57,6 +57,15 @@ def launches(monkeypatch):
     return names
 
 
+@pytest.fixture
+def _no_pool(cupy):
+    """Within a block of the pool, memcheck would not see an access past the end of an array."""
+    pool = cupy.cuda.get_allocator()
+    cupy.cuda.set_allocator(None)
+    yield
+    cupy.cuda.set_allocator(pool)
+
+
 def check_everything(cupy, count, n, dtype):
     a, definite = gaussian((count, n, n), dtype), positive((count, n, n), dtype)
     b = gaussian((count, n, 9), dtype, 1)
@@ -74,6 +83,10 @@ def check_everything(cupy, count, n, dtype):
     assert_qr(a, *results("qr", a))
     assert_eigh(definite, *results("eigh", definite))
     assert_svd(a, *results("svd", a))
+    if n < 32:
+        for part in a[..., :2], a[:, :2]:
+            assert_qr(part, *results("qr", part))
+            assert_svd(part, *results("svd", part))
     assert_allclose(mg.eigvalsh(definite).compute(), np.linalg.eigvalsh(definite), rtol=1e-4)
     assert_allclose(mg.slogdet(a).sign.compute(), np.linalg.slogdet(a).sign, rtol=1e-3)
 
@@ -90,11 +103,13 @@ def check_everything(cupy, count, n, dtype):
         (35, None, None, "float64"),
     ],
 )
+@pytest.mark.usefixtures("_no_pool")
 def test_each_kind_of_team(cupy, force, n, shape, shared_bytes, dtype):
     force(shape, shared_bytes)
     check_everything(cupy, 37 if n < 32 else 3, n, dtype)
 
 
+@pytest.mark.usefixtures("_no_pool")
 def test_blocks_take_several_turns_in_a_bounded_workspace(cupy, force, monkeypatch):
     monkeypatch.setattr("mgsolve.backends.cuda.teams.KEPT_BYTES", 1)
     force((64, 64, 8), 4096)

@@ -93,7 +93,7 @@ def main():
     parser.add_argument("--gigabytes", type=float, default=16)
     parser.add_argument("--chunks", type=int, default=8)
     options = parser.parse_args()
-    with one_worker() as client:
+    with one_worker(device_memory_limit=0) as client:
         for routine, n in ("eigh", 3), ("svd", 8):
             compare(client, routine, n, options.gigabytes, options.chunks)
             settle(client, [], empty_pool=True)

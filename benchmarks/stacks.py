@@ -7,6 +7,7 @@ import argparse
 import functools
 import itertools
 import statistics
+import sys
 import time
 
 import cupy
@@ -16,6 +17,7 @@ import mgsolve as mg
 from benchmarks.stack_cases import ROUTINES, batch, check, operands
 
 HEADLINE = 3, 8, 16, 32, 64, 128
+BETWEEN = 5, 12, 24, 48
 _LONG = 0.02  # seconds
 _MOST_EIGH = 2**16  # The peers ask for half a megabyte of workspace for each matrix.
 _THIN = {"full_matrices": False}
@@ -68,6 +70,9 @@ def with_torch():
 def with_jax():
     import jax
 
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+    cupy.get_default_memory_pool().free_all_blocks()
     jax.config.update("jax_enable_x64", True)
     routines = {
         "cholesky": lambda a: jax.lax.linalg.cholesky(a, symmetrize_input=False),
@@ -89,7 +94,7 @@ def as_cupy(results):
     return [cupy.from_dlpack(getattr(x, "resolve_conj", lambda x=x: x)()) for x in results]
 
 
-def time_peer(routine, given, call, take, finish):
+def time_peer(calls, take, finish, routine, given):
     """Nanoseconds for each matrix, and the error, on a growing part of the batch.
 
     It stops growing where the peer is slow and more matrices no longer help.
@@ -100,7 +105,7 @@ def time_peer(routine, given, call, take, finish):
     count, best, error = min(max(2**13 // n**2, 2), 64), np.inf, np.nan
     while True:
         part = [x[:count] for x in given]
-        run = functools.partial(call, *map(take, part))
+        run = functools.partial(calls[routine], *map(take, part))
         try:
             error = check(routine, part, as_cupy(run()))
             took = seconds(run, finish) if count == total else queue(run, 1, finish)
@@ -137,23 +142,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--routines", nargs="+", default=ROUTINES, choices=ROUTINES)
     parser.add_argument("--dtypes", nargs="+", default=["float64", "float32", "complex128"])
-    sizes = sorted((*HEADLINE, 5, 12, 24, 48, 256))
-    parser.add_argument("--sizes", type=int, nargs="+", default=sizes)
+    parser.add_argument("--sizes", type=int, nargs="+", help="by default, those of the manual")
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     options = parser.parse_args()
-    cells = list(itertools.product(options.dtypes, options.routines, options.sizes))
+    cells = [
+        (dtype, routine, n)
+        for dtype, routine in itertools.product(options.dtypes, options.routines)
+        for n in options.sizes or sorted((*HEADLINE, 256, *BETWEEN * (dtype == "float64")))
+    ]
 
-    def stacks():
+    def measure(name, timer):
+        """It takes minutes, so each time is shown as it comes."""
         for dtype, routine, n in cells:
             cupy.get_default_memory_pool().free_all_blocks()
-            yield routine, operands(routine, batch(n), n, dtype)
+            found = timer(routine, operands(routine, batch(n), n, dtype))
+            print(name, dtype, routine, n, f"{found[0]:.4g} ns", file=sys.stderr, flush=True)
+            yield found
 
     rate, theirs = copy_rate(), {}
     print(f"{mg.Context.current().device.name}, copying at {rate / 1e3:.2f} TB/s", flush=True)
-    ours = [time_ours(*case) for case in stacks()]
+    ours = list(measure("mgsolve", time_ours))
     for name in options.peers:
-        calls, *ways = PEERS[name]()
-        theirs[name] = [time_peer(x, given, calls[x], *ways) for x, given in stacks()]
+        theirs[name] = list(measure(name, functools.partial(time_peer, *PEERS[name]())))
     report(cells, ours, theirs, rate)
 
 
@@ -168,7 +178,7 @@ def report(cells, ours, theirs, rate):
         row = *cell, f"{first:.1f}", f"{moved / each / rate:.0%}", f"{each:.4g}"
         row += *(f"{x:.4g}{'' if error < 1 else '!'}" for x, error in peers), f"{ratio:.2f}"
         print(*(f"{x:>10}" for x in row))
-    for dtype, own in ratios.items():
+    for dtype, own in ratios.items() if theirs else ():
         headline = [x for (_, n), x in own.items() if n in HEADLINE] or [np.nan]
         print(
             f"{dtype}: geometric mean {np.exp(np.log(headline).mean()):.1f} at n in {HEADLINE}; "

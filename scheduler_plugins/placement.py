@@ -66,6 +66,9 @@ class Placement(SchedulerPlugin):
         """Released tasks get homes too, because a lost tile is made again by them."""
         self._stale = False
         self._house(task for task in self._placed if task.state != "processing")
+        # Dask offers a new worker only the tasks that were restricted to it by then.
+        stuck = {x.key: "processing" for x in self._scheduler.unrunnable if x in self._placed}
+        self._scheduler.transitions(stuck, self.name)  # type: ignore[arg-type]
 
     def _house(self, tasks: Iterable[TaskState]) -> None:
         # A worker that is restarted keeps its name, and so its place in the grid.

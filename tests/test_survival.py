@@ -116,3 +116,12 @@ def test_a_worker_with_a_broken_context_is_replaced(client, culprit):
         until(lambda: victim not in client.nthreads())
     assert_array_equal(mg.solve(a, B).compute(), wanted)
     until(lambda: victim not in client.nthreads())
+
+
+def test_the_only_worker_is_killed():
+    a = MATRICES[mg.LU]
+    with tiles(12):
+        wanted = mg.solve(a, B).compute()
+        with mg.cluster(n_workers=1, silence_logs=50) as client:
+            doom(client, *client.nthreads(), 25)
+            assert_array_equal(client.compute(mg.solve(a, B)).result(timeout=30), wanted)

@@ -1,5 +1,6 @@
 """mgsolve's plugins for Dask's workers."""
 
+import asyncio
 import logging
 import os
 import time
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 _TICK = 1000  # milliseconds
 _IDLE_DEVICE, _IDLE_HOST = 3, 60  # seconds without a task, after which free blocks are given back
+_LAST_WORDS = 10  # seconds that running tasks get on a broken worker
 _CROWDED = 0.6  # of the host's memory limit
 
 
@@ -80,8 +82,16 @@ class Caretaker(WorkerPlugin):
         elif at_once:
             os._exit(1)
         elif first:
-            worker.state.running = False  # It starts no more tasks, while its error gets out.
-            worker.loop.call_later(0.1, os._exit, 1)
+            worker.state.running = False  # It starts no more tasks.
+            worker.loop.add_callback(self._exit_when_quiet)
+
+    async def _exit_when_quiet(self) -> None:
+        """The error of the task that caused the fault must get out, or it would be run again."""
+        deadline = time.monotonic() + _LAST_WORDS
+        while self._worker.state.executing and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        await asyncio.sleep(0.5)
+        os._exit(1)
 
 
 def _gpu_name(worker: Worker) -> str | None:

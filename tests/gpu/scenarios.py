@@ -1,6 +1,7 @@
 """The client programs of ``test_cluster``."""
 
 import ctypes
+import faulthandler
 import sys
 
 import dask
@@ -112,15 +113,15 @@ def pool_bytes():
 def within_the_limit():
     import cupy
 
-    limit, b = 256 << 20, gaussian(6144)
+    limit, b = 1536 << 20, gaussian(20_480)
     with mg.cluster(n_workers=1, device_memory_limit=limit) as client:
-        a = lazy_matrix(6144, 512, xp=cupy)
+        a = lazy_matrix(20_480, 2048, xp=cupy)
         assert mg.explain(mg.LU, a).peak_bytes > limit
         for factor in mg.LU, mg.Cholesky, mg.QR:
             f, peak = factor(a).persist(), 0
             while not all(x.done() for x in client.futures_of(f)):
                 peak = max(peak, *client.run(used_bytes).values())
-            assert peak <= 1.125 * limit
+            assert peak <= 1.125 * limit, (factor, peak)
             assert_allclose(host(a @ f.solve(b)), b, atol=1e-10)
         assert min(client.run(lambda: mg.runtime.pinned.POOL.cached_bytes).values()) > 0
 
@@ -186,5 +187,6 @@ def out_of_memory():
 
 
 if __name__ == "__main__":
+    faulthandler.dump_traceback_later(240, exit=True)
     globals()[sys.argv[1]]()
     print(sys.argv[1], "passed")

@@ -2,7 +2,7 @@
 
 #include "scalar.cu"
 
-// The quotient gets one correction, so it is exact wherever it can be: equal rows must cancel.
+// The quotient gets one correction, and that of equal numbers is exactly 1: equal rows must cancel.
 struct Divisor {
     Real scale;  // brings the number near 1, where its reciprocal is safe
     T scaled, inverse;
@@ -17,6 +17,7 @@ struct Divisor {
     // For a quotient that cannot overflow.
     T bounded(T x) const {
         x = x * scale;
+        if (IS_COMPLEX && x == scaled) return T(1);
         const T quotient = x * inverse;
         return add_product(quotient, add_product(x, -quotient, scaled), inverse);
     }

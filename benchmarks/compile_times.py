@@ -1,0 +1,58 @@
+"""The time to compile each fused kernel in the table for Hopper, with no cache. It needs no GPU.
+
+python -m benchmarks.compile_times
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from mgsolve.backends.cuda import choices, compiler
+
+CAPABILITY, SHARED_BYTES = (9, 0), 227 << 10
+
+
+def kernels():
+    """Each row's largest size, with several right-hand sides, which takes longest."""
+    for (routine, dtype), rows in choices.table().items():
+        for n, shape in rows.items():
+            constants = choices.constants(shape, n, n, SHARED_BYTES)
+            constants |= {"WIDTH": choices.width(n, n), "VECTORS": True}
+            for template in ("solve", "lu") if routine == "solve" else (routine,):
+                if shape.team:
+                    yield (
+                        (template, dtype, n),
+                        compiler.source(template, np.dtype(dtype), constants),
+                    )
+
+
+def seconds(code):
+    start = time.perf_counter()
+    compiler.cubin(code, CAPABILITY)
+    return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=1)
+    codes = dict(kernels())
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ThreadPoolExecutor(parser.parse_args().threads) as pool,
+    ):
+        os.environ["CUPY_CACHE_DIR"] = cache
+        times = dict(zip(codes, pool.map(seconds, codes.values()), strict=True))
+    slowest = max(times, key=times.get)
+    print(
+        f"{len(times)} kernels: median {statistics.median(times.values()):.1f} s, and at most "
+        f"{times[slowest]:.1f} s, for {slowest}"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -110,7 +110,10 @@ def time_peer(calls, take, finish, routine, given):
             error = check(routine, part, as_cupy(run()))
             took = seconds(run, finish) if count == total else queue(run, 1, finish)
         except (MemoryError, RuntimeError):
-            return best, error
+            if count < 4:
+                raise
+            total = count = count // 4  # Its workspace does not fit.
+            continue
         looping = took > _LONG and 1e9 * took / count > 0.8 * best
         best = min(best, 1e9 * took / count)
         if count == total or looping:

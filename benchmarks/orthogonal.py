@@ -1,4 +1,4 @@
-"""QR, SVD, least squares and eigh through Dask, each beside its peer. The SVD's peer is PyTorch.
+"""QR, SVD and least squares through Dask, each beside its peer. The SVD's peer is PyTorch.
 
 python -m benchmarks.orthogonal
 """
@@ -107,16 +107,8 @@ def lstsq(client, _):
         )
 
 
-def eigh(client, _):
-    a = gaussian((10**7, 3, 3), -1)
-    a = resident(a + a.swapaxes(1, 2))
-    ours, (w, v) = median_time(client, a, lambda: mg.eigh(a))
-    error = float(abs(((v * w[:, None])[:, :, None] * v[:, None]).sum(-1) - a).max().compute())
-    print(f"\neigh, ten million of 3 × 3 in one chunk: {ours:.3f} s; V w Vᵀ is off by {error:.1e}")
-
-
 def main():
-    cases = {case.__name__: case for case in (qr, svd, lstsq, eigh)}
+    cases = {case.__name__: case for case in (qr, svd, lstsq)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=cases, nargs="+", default=list(cases))
     parser.add_argument("--tiles", type=int, nargs="+", default=["auto"], help="for QR")

@@ -72,7 +72,7 @@ def capacity(device: str, fresh: bool = True) -> Capacity:
 def _of_cluster(client: Client, device: str, fresh: bool) -> Capacity:
     known = _clusters.setdefault(client, _Cluster())
     if fresh or not known.workers or time.monotonic() > known.expiry:
-        known.workers = client.scheduler_info(n_workers=-1).get("workers", {})
+        known.workers = _workers(client)
         known.expiry = time.monotonic() + _SECONDS_VALID
     workers = known.workers
     if not workers:
@@ -98,6 +98,13 @@ def _of_cluster(client: Client, device: str, fresh: bool) -> Capacity:
         resident=min(filter(None, resident), default=None),
         slow_links=len(gpus) > 1 and not all(name.startswith("ucx") for name in workers),
     )
+
+
+def _workers(client: Client) -> dict[str, Any]:
+    if client.asynchronous:
+        return client.scheduler_info().get("workers", {})
+    # Not scheduler_info, whose answer the client's periodic update can replace by one with none.
+    return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
 
 
 def _of_process(device: str) -> Capacity:

@@ -22,12 +22,12 @@ class Placement(SchedulerPlugin):
     name = "mgsolve-placement"
     idempotent = True
 
-    async def start(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self) -> None:
         self._placed: dict[TaskState, Place] = {}
         self._stale = False
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **_: Any) -> None:
+        self._scheduler = scheduler
         new = []
         for key in tasks:
             place, task = Place.of(key), scheduler.tasks[key]
@@ -46,14 +46,14 @@ class Placement(SchedulerPlugin):
 
     def add_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         """Find new homes for all tasks, but only once for workers that come or go together."""
-        if not self._stale:
+        if self._placed and not self._stale:
             self._stale = True
             scheduler.loop.add_callback(self._rehouse)
 
     remove_worker = add_worker
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        if finish not in ("processing", "forgotten"):
+        if not self._placed or finish not in ("processing", "forgotten"):
             return
         task, stealing = self._scheduler.tasks[key], self._scheduler.extensions.get("stealing")
         if finish == "forgotten":

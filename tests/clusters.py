@@ -20,7 +20,7 @@ def until(condition, seconds=60):
 
 
 def in_grid_order(client):
-    workers = client.scheduler_info(n_workers=-1)["workers"]
+    workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
     return sorted(workers, key=lambda address: str(workers[address]["name"]))
 
 

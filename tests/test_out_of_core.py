@@ -65,7 +65,7 @@ def test_the_order_reuses_the_tiles_that_are_in_memory(factor, tile_bytes):
 def test_the_planner_narrows_tiles_to_fit_a_group(factor):
     a = lazy_matrix(16_384, 2048)
     roomy = mg.explain(factor, a)
-    with memory("200MB" if factor is mg.Cholesky else "800MB"):
+    with memory("200MB" if factor is mg.Cholesky else "600MB"):
         assert mg.explain(factor, a).tile_size < roomy.tile_size
 
 

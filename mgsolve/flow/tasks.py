@@ -43,6 +43,7 @@ class TaskWriter:
         self._route = route or Route()
         self._job = name if route else ""
         self._keys: dict[Node, Any] = {}
+        self._outputs: dict[tuple[Node, int], Any] = {}
         self._stored: dict[Any, Node] = {}
         self._block, self._serial = 0, itertools.count()
 
@@ -99,8 +100,15 @@ class TaskWriter:
         return self._keys[node] if node.key is None else node.key
 
     def _argument(self, value: Ref) -> Any:
-        whole = TaskRef(self._key(value.node))
-        return whole if value.part is None else Task(None, operator.getitem, whole, value.part)
+        """A panel's hundreds of readers share one, which is quicker to build and to send."""
+        node, part = value.node, value.part
+        if type(part) is int and (found := self._outputs.get((node, part))) is not None:
+            return found
+        whole = TaskRef(self._key(node))
+        picked = whole if part is None else Task(None, operator.getitem, whole, part)
+        if type(part) is int:
+            self._outputs[node, part] = picked
+        return picked
 
 
 def _ancestry(refs: Iterable[Ref]) -> list[Node]:

@@ -20,7 +20,7 @@ _SMALLEST_TILE = 32
 # For square tiles and for block columns: how many a side may be had to save memory, and how many
 # should fit in it out of core.
 _MOST_NARROW_TILES = {True: 64, False: 256}
-_SLOTS = {True: 16, False: 9}
+_SLOTS = {True: 16, False: 7}
 _SMALL_BLOCK, _LARGE_BLOCK = 32 << 20, 1 << 30  # bytes in a block of the tree
 _TREE_ROOT = 36  # n×n matrices in the task at the root of the tree
 
@@ -132,5 +132,6 @@ def _best_tile(triangle: bool, n: int, workers: Capacity) -> int:
 
 
 def _smaller(tile: int) -> int:
-    unit = 256 if tile > 1024 else _SMALLEST_TILE
-    return tile * 3 // 4 // unit * unit or _SMALLEST_TILE
+    """The next of 4096, 3072, 2048, 1536 and so on, which cut up the usual chunks evenly."""
+    power = 1 << (tile - 1).bit_length() - 1
+    return max(power * 3 // 2 if power * 3 // 2 < tile else power, _SMALLEST_TILE)

@@ -124,10 +124,12 @@ class Layout:
         workers = self.capacity.workers
         if not self.out_of_core:
             return Route(workers if self.strategy == "blocked" else 1)
-        room = (self.capacity.resident or 0) // self.tile_bytes - 2 * self.capacity.threads
+        slots = (self.capacity.resident or 0) // self.tile_bytes
         if self.scheme.triangle:  # Each step brings in a row and a column of tiles.
-            return Route(side=max(math.isqrt(max(workers * room + workers**2, 0)) - workers, 1))
-        return Route(side=workers * max(room - 2, 1))
+            room = workers * max(slots - 2 * self.capacity.threads, 0)
+            return Route(side=max(math.isqrt(room + workers**2) - workers, 1))
+        # A replaced column is freed late, and the next group starts before this one ends.
+        return Route(side=workers * max((slots + 1) // 4, 1))
 
     def weight(self, block: tuple[int, ...]) -> int:
         """The flops for this block of the batch over those for one real matrix."""

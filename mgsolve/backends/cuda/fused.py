@@ -1,8 +1,9 @@
 """Whole routines on stacks of small matrices, each in one launch of a kernel of our own.
 
 They read non-empty stacks in any layout, screen them, and write new C-ordered arrays, with NaN for
-the failed matrices. Each returns a tuple, or None if the libraries should have this stack. With
-``kept``, a factorization also returns what a factor keeps for later.
+the failed matrices. Each returns a tuple, or None if the libraries should have this stack; only
+``eigh`` passes some on to cuSOLVER itself. With ``kept``, a factorization also returns what a
+factor keeps for later.
 """
 
 from __future__ import annotations

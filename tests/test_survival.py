@@ -118,10 +118,10 @@ def test_a_worker_with_a_broken_context_is_replaced(client, culprit):
     until(lambda: victim not in client.nthreads())
 
 
-def test_the_only_worker_is_killed():
+def test_the_only_worker_is_killed_and_is_slow_to_restart():
     a = MATRICES[mg.LU]
-    with tiles(12):
+    with tiles(12), dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}):
         wanted = mg.solve(a, B).compute()
         with mg.cluster(n_workers=1, silence_logs=50) as client:
             doom(client, *client.nthreads(), 25)
-            assert_array_equal(client.compute(mg.solve(a, B)).result(timeout=30), wanted)
+            assert_array_equal(client.compute(mg.solve(a, B)).result(timeout=60), wanted)

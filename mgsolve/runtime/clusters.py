@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
+from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster
+from distributed.core import Status
+from distributed.deploy import Cluster
 
 import scheduler_plugins
 from mgsolve import settings
@@ -50,6 +54,7 @@ def cluster(**options: Any) -> Client:
     device = settings.device()
     use_gpus = device == "gpu" or (device == "auto" and driver.gpus())
     workers = _gpu_cluster(options) if use_gpus else _cpu_cluster(options)
+    _wait_for_restarts(workers)
     try:
         client = _OwningClient(workers)
         setup(client)
@@ -76,6 +81,26 @@ def setup(client: Client) -> Any:
             await client.register_plugin(plugin)
 
     return client.sync(register)
+
+
+def _wait_for_restarts(cluster: Any) -> None:
+    """Dask's cluster closes a nanny for good if its worker is absent 15 s after a loss.
+
+    A GPU worker can take longer than that to start, so here only a closed nanny is dropped.
+    """
+
+    def forget_if_closed(name: Any) -> None:
+        if name in cluster.workers and cluster.workers[name].status == Status.closed:
+            del cluster.workers[name]
+
+    def update(op: str, message: Any) -> None:
+        if op == "remove":
+            name = cluster.scheduler_info["workers"][message]["name"]
+            delay = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+            cluster.loop.call_later(delay, forget_if_closed, name)
+        Cluster._update_worker_status(cluster, op, message)
+
+    cluster._update_worker_status = update
 
 
 def _gpu_cluster(options: dict[str, Any]) -> LocalCluster:

@@ -66,8 +66,8 @@ class Pacing(SchedulerPlugin):
     def _hold_input(self, job: _Job) -> None:
         own, seen = set(job.tasks), set[TaskState]()
         for position, task in enumerate(job.tasks):
-            pending = [] if task.dependencies & own else [task]
-            pending += task.dependencies - own if not pending else ()
+            # A task that reads none of the job's own is itself where an input comes in.
+            pending = list(task.dependencies - own) if task.dependencies & own else [task]
             while pending:
                 source = pending.pop()
                 if source in seen or source.state != "released":

@@ -67,24 +67,23 @@ def pivots(F: Factored) -> Value:
 
 
 def sign(F: Factored) -> Value:
-    return _slogdet(F)[1]
+    if fused := at_once("determinant", F.tiles, F.steps[0][0]):
+        return fused[1]
+    return determinant.sign(_diagonal(F), pivots(F))
 
 
 def logabsdet(F: Factored) -> Value:
-    (logarithm,) = at_once("determinant", F.tiles) or [determinant.log_magnitude(_diagonal(F))]
-    return logarithm
+    if fused := at_once("determinant", F.tiles):
+        return fused[0]
+    return determinant.log_magnitude(_diagonal(F))
 
 
 def det(F: Factored) -> Value:
-    logarithm, sign = _slogdet(F)
-    return determinant.signed_exp(sign, logarithm)
-
-
-def _slogdet(F: Factored) -> tuple[Value, Value]:
     if fused := at_once("determinant", F.tiles, F.steps[0][0]):
-        return fused
+        logarithm, phase = fused
+        return determinant.signed_exp(phase, logarithm)
     d = _diagonal(F)
-    return determinant.log_magnitude(d), determinant.sign(d, pivots(F))
+    return determinant.signed_exp(determinant.sign(d, pivots(F)), determinant.log_magnitude(d))
 
 
 def _diagonal(F: Factored) -> Value:

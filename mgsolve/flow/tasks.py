@@ -86,9 +86,10 @@ class TaskWriter:
                 tasks[key] = Task(key, function, *values)
             else:
                 tasks[key] = Task(key, execute, self._device, function, node.options, *values)
-        for panel, update in order.last_updates(nodes).items() if route.workers > 1 else ():
-            key = self._keys[panel]
-            tasks[key] = Task.fuse(tasks.pop(self._keys[update]), tasks[key], key=key)
+        if route.workers > 1:
+            for panel, update in order.last_updates(nodes).items():
+                key = self._keys[panel]
+                tasks[key] = Task.fuse(tasks.pop(self._keys[update]), tasks[key], key=key)
         self._block += 1
 
     def _name(self, function: Any) -> str:

@@ -13,10 +13,14 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState
 
-from scheduler_plugins.keys import Place
+from scheduler_plugins.keys import Place, flops
+
+PREFETCH = "mgsolve-prefetch"
+"""The message that names tiles soon needed, and the metric of a worker that takes it."""
 
 _NOWHERE = {"mgsolve-turn": 1.0}  # a resource that no worker has
 _AHEAD = 6  # tasks for each thread, from the first unfinished one to the last whose input may load
+_FETCH_AHEAD = 2  # the same for the tiles that are read back, counting only tasks with arithmetic
 _OVER = "memory", "erred", "released", "forgotten"
 
 
@@ -25,6 +29,7 @@ class _Job:
     tasks: list[TaskState]
     """In an order in which they can run."""
     front: int = 0
+    announced: int = 0
     held: deque[tuple[int, TaskState]] = field(default_factory=deque)
     """Each with the position of the first task that needs it."""
 
@@ -100,8 +105,26 @@ class Pacing(SchedulerPlugin):
             horizon = job.front + _AHEAD * max(self._scheduler.total_nthreads, 1)
             while job.held and job.held[0][0] < horizon:
                 due.append(job.held.popleft()[1])
-        self._jobs = [job for job in self._jobs if job.held]
+            self._announce(job)
+        self._jobs = [job for job in self._jobs if job.front < len(job.tasks)]
         self._release(due)
+
+    def _announce(self, job: _Job) -> None:
+        """Tell each worker which of its tiles the next tasks will read."""
+        left = _FETCH_AHEAD * self._scheduler.total_nthreads
+        for position in range(job.front, min(job.front + _AHEAD * left, len(job.tasks))):
+            task = job.tasks[position]
+            if task.state in _OVER or not flops(task.run_spec):
+                continue
+            if (left := left - 1) < 0:
+                break
+            if position >= job.announced:
+                job.announced = position + 1
+                for address in task.worker_restrictions or ():
+                    worker = self._scheduler.workers.get(address)
+                    keys = [x.key for x in task.dependencies if worker in (x.who_has or ())]
+                    if worker and keys and worker.metrics.get(PREFETCH):
+                        self._scheduler.worker_send(address, {"op": PREFETCH, "keys": keys})
 
     def _release(self, tasks: list[TaskState]) -> None:
         for task in tasks:

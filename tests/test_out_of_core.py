@@ -1,6 +1,7 @@
 """Matrices that are larger than the workers' memory."""
 
 import heapq
+import threading
 from collections import Counter
 from graphlib import TopologicalSorter
 
@@ -16,6 +17,7 @@ from mgsolve.errors import OutOfMemory
 from mgsolve.runtime import pinned
 from mgsolve.runtime.tier import DeviceTier
 from scheduler_plugins.keys import Place
+from scheduler_plugins.pacing import PREFETCH
 from tests.clusters import lazy_matrix, until
 from tests.matrices import THRESHOLD, gaussian, solve_ratio, tiles
 
@@ -150,6 +152,41 @@ def test_the_device_tier():
     assert (len(tier), sorted(tier)) == (4, [0, 1, 2, 3])
     tier.clear()
     assert host == tier.fast == {}
+
+
+def test_a_prefetched_value_is_read_once_and_never_outlives_its_key():
+    class Slow(dict):
+        def __getitem__(self, key):
+            value = super().__getitem__(key)
+            reads.append(key)
+            go.wait()
+            return value
+
+    reads, go = [], threading.Event()
+    tier = DeviceTier(Slow(a=np.zeros(9), b=np.zeros(9)), 3500, lambda: 0, set)
+    for key in "a", "a", "b", "unknown":
+        tier.prefetch(key)
+    until(lambda: reads)
+    tier["a"] = np.ones(9)
+    go.set()
+    assert (tier["b"][0], tier["a"][0], reads) == (0, 1, ["a", "b"])
+
+
+def test_workers_hear_of_the_tiles_that_they_will_read(client):
+    def listen(dask_worker):
+        dask_worker.heard = []
+        dask_worker.stream_handlers[PREFETCH] = lambda keys: dask_worker.heard.extend(keys)
+        dask_worker.metrics[PREFETCH] = lambda _: True
+
+    def known(dask_scheduler):
+        return all(x.metrics.get(PREFETCH) for x in dask_scheduler.workers.values())
+
+    client.run(listen)
+    until(lambda: client.run_on_scheduler(known))
+    with tiles(160):
+        mg.LU(lazy_matrix(2560, 320, shift=2)).check()
+    for heard in client.run(lambda dask_worker: dask_worker.heard).values():
+        assert any("getrf" in key[0] for key in heard)
 
 
 def test_pinned_blocks_are_used_again_once_the_last_view_is_gone():

@@ -1,5 +1,6 @@
 """Start a cluster on this machine, or ready one that somebody else started."""
 
+from contextlib import suppress
 from typing import Any
 
 import dask
@@ -14,9 +15,10 @@ from mgsolve import settings
 from mgsolve.backends.cuda import driver
 from mgsolve.backends.cuda.context import load_bindings
 from mgsolve.runtime import transport
-from mgsolve.runtime.worker import Caretaker, Serializer
+from mgsolve.runtime.worker import UNPIN, Caretaker, Serializer
 
 _LOOPBACK = "127.0.0.1"
+_UNPIN_SECONDS = 30
 _GPU_ONLY = ("CUDA_VISIBLE_DEVICES", "device_memory_limit", "log_spilling", "enable_", "rmm_")
 _BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -30,7 +32,15 @@ class _OwningClient(Client):
             super().close(*args, **kwargs)
         finally:
             if own is not None:
+                _unpin(own)
                 own.close()
+
+
+def _unpin(cluster: Any) -> None:
+    if cluster.status == Status.running:
+        with suppress(TimeoutError):
+            request = {"msg": {"op": UNPIN}, "on_error": "ignore"}
+            cluster.sync(cluster.scheduler.broadcast, **request, callback_timeout=_UNPIN_SECONDS)
 
 
 def cluster(**options: Any) -> Client:

@@ -33,6 +33,10 @@ class DeviceMemory:
         if cupy.cuda.get_allocator() == self._large.malloc:
             cupy.cuda.set_allocator(self._allocate)
 
+    def prefetch(self, keys: list[Any]) -> None:
+        for key in keys:
+            self.tier.prefetch(key)
+
     def trim(self) -> None:
         self._large.free_all_blocks()
         self._small.free_all_blocks()

@@ -7,6 +7,7 @@ the host's copy of a value that it brings back, and writes it out again the next
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, MutableMapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from distributed.sizeof import safe_sizeof
@@ -34,6 +35,24 @@ class DeviceTier(MutableMapping[Any, Any]):
         self._held = 0
         self._lock = threading.RLock()
         self._spilling = False
+        self._courier = ThreadPoolExecutor(1, "mgsolve-prefetch")
+        self._arriving: dict[Any, Future[None]] = {}
+
+    def prefetch(self, key: Any) -> None:
+        """Start to bring a value back. Dask would do it on its event loop, while the GPU idles."""
+        with self._lock:
+            if key in self.fast:
+                self.fast.move_to_end(key)
+            elif key in self.slow and key not in self._arriving:
+                self._arriving[key] = self._courier.submit(self._fetch, key)
+
+    def _fetch(self, key: Any) -> None:
+        """If it fails, whoever wants the value will try again, and get the error."""
+        value = self.slow[key]
+        with self._lock:
+            if key in self._arriving and key not in self.fast:
+                self._keep(key, value)
+            self._arriving.pop(key, None)
 
     def make_room(self, nbytes: int = 0) -> None:
         """Spill until ``nbytes`` more are within the limit, or nothing more can go."""
@@ -71,6 +90,8 @@ class DeviceTier(MutableMapping[Any, Any]):
         return size
 
     def __getitem__(self, key: Any) -> Any:
+        if arrival := self._arriving.get(key):
+            wait([arrival])
         with self._lock:
             if key in self.fast:
                 self.fast.move_to_end(key)
@@ -87,6 +108,7 @@ class DeviceTier(MutableMapping[Any, Any]):
 
     def __delitem__(self, key: Any) -> None:
         with self._lock:
+            self._arriving.pop(key, None)
             if key in self.fast:
                 self._forget(key)
                 if key not in self.slow:

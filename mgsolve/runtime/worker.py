@@ -13,8 +13,12 @@ from mgsolve.backends.cuda import driver
 from mgsolve.errors import DeviceError
 from mgsolve.runtime import pinned, serializer, transport
 from scheduler_plugins.ledger import GPU_METRIC
+from scheduler_plugins.pacing import PREFETCH
 
 logger = logging.getLogger(__name__)
+
+UNPIN = "mgsolve-unpin"
+"""The request to give back all pinned pages, which takes longer than a nanny lets a worker exit."""
 
 _TICK = 1000  # milliseconds
 _IDLE_DEVICE, _IDLE_HOST = 3, 60  # seconds without a task, after which free blocks are given back
@@ -49,6 +53,9 @@ class Caretaker(WorkerPlugin):
 
             self._memory = DeviceMemory(worker)
             transport.receive_into_cupy(worker)
+            worker.stream_handlers[PREFETCH] = self._memory.prefetch
+            worker.metrics[PREFETCH] = lambda _: True
+        worker.handlers[UNPIN] = self._unpin
         worker.periodic_callbacks[self.name] = clock = PeriodicCallback(self._tick, _TICK)
         clock.start()
 
@@ -72,6 +79,12 @@ class Caretaker(WorkerPlugin):
                 self._memory.trim()
             if idle > _IDLE_HOST or crowded:
                 pinned.POOL.clear()
+
+    async def _unpin(self) -> None:
+        deadline = time.monotonic() + 1  # for the results of the client that has just left to go
+        while self._memory and self._memory.tier.slow and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        pinned.POOL.clear()
 
     def _leave(self, fault: str, at_once: bool) -> None:
         worker, first, self._leaving = self._worker, not self._leaving, True

@@ -26,6 +26,10 @@ def errors(value: Any) -> None:
     option("errors", value, ("raise", "nan"))
 
 
+def precision(value: Any) -> None:
+    option("precision", value, ("full", "mixed"))
+
+
 def trans(value: Any) -> str:
     """LAPACK's letter, from the letter or from SciPy's number."""
     option("trans", value, ("N", "T", "C", 0, 1, 2))

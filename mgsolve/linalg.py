@@ -14,6 +14,7 @@ from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.eigh import Eigenvalues, Eigh
 from mgsolve.factors.lu import LU, SlogdetResult, solve_general
 from mgsolve.factors.qr import QR, RawQR, ReducedQR
+from mgsolve.factors.solvable import solve_mixed
 from mgsolve.factors.svd import SVD, ReducedSVD, SingularValues
 from mgsolve.factors.triangular import solve_triangle
 
@@ -41,16 +42,28 @@ def cholesky(a: Any, *, upper: bool = False, errors: str = "raise") -> da.Array:
 
 
 def solve(
-    a: Any, b: Any, *, assume_a: str = "gen", lower: bool = False, errors: str = "raise"
+    a: Any,
+    b: Any,
+    *,
+    assume_a: str = "gen",
+    lower: bool = False,
+    precision: str = "full",
+    errors: str = "raise",
 ) -> da.Array:
     """x with a x = b, for ``b`` of shape (n,) or (..., n, k).
 
     ``assume_a="pos"`` uses Cholesky instead of LU. As in SciPy it then reads only the upper
-    triangle, or with ``lower`` only the lower one.
+    triangle, or with ``lower`` only the lower one. ``precision="mixed"`` factors in single
+    precision and refines to double, or falls back to double by itself.
     """
     checks.option("assume_a", assume_a, ("gen", "pos"))
     upper = not checks.flag("lower", lower)
     a, b = _system(a, b)
+    checks.precision(precision)
+    if precision == "mixed":
+        kind, flip = (Cholesky, upper) if assume_a == "pos" else (LU, False)
+        if (x := solve_mixed(kind, a, b, flip, errors)) is not None:
+            return x
     if assume_a == "pos":
         return Cholesky(a.astype(checks.factor_dtype(a, b)), upper, errors=errors).solve(b)
     return operands.as_columns(b, lambda b: solve_general(a, b, errors))

@@ -15,6 +15,7 @@ from mgsolve.backends.cuda import compiler
 HOPPER, TURING = ((9, 0), 227 << 10), ((7, 5), 64 << 10)
 PLAIN = {
     **{name: {} for name in ("copy", "determinant", "householder", "pivots", "sums")},
+    "halves": {"TERMS": 3, "LEFT": True},
     "probes": {"PROBES": 3},
     "shorten": {"HEIGHT": 24},
 }

@@ -34,13 +34,15 @@ def measure():
     def tile(m, n):
         return cupy.random.default_rng(0).standard_normal((n, m)).T
 
-    times = {name: {} for name in ("potrf", "trsm", "herk", "gemm")}
+    times = {name: {} for name in ("potrf", "trsm_below", "herk", "gemm")}
     for n in SIDES:
         a = cupy.asfortranarray(tile(n, n) + 2 * n * cupy.eye(n))
-        times["potrf"][n] = seconds(diagonal.potrf, a, 0)
-        times["trsm"][n] = seconds(blas.trsm, a, a, side="right", trans="C")
-        times["herk"][n] = seconds(blas.herk, a, a)
-        times["gemm"][n] = seconds(blas.gemm, a, a, a, transb="C")
+        lower, leaves, _ = execute("gpu", diagonal.potrf, {"last": False}, a, 0)
+        below = execute("gpu", blas.trsm_below, {}, a, lower, leaves)
+        times["potrf"][n] = seconds(diagonal.potrf, a, 0, last=False)
+        times["trsm_below"][n] = seconds(blas.trsm_below, a, lower, leaves)
+        times["herk"][n] = seconds(blas.herk, a, below)
+        times["gemm"][n] = seconds(blas.gemm, a, below, below, transb="C")
     copy = 2 * a.nbytes / seconds(tiles.rows, a, 0, n)
     sums = a.nbytes / seconds(status.column_sums, a)
     for width in WIDTHS:
@@ -49,11 +51,11 @@ def measure():
         found = {}
         for m, below in points:
             a, start = tile(m, width), m - below
-            lu, _, order, _ = execute("gpu", columns.getrf, {}, a, start)
+            lu, _, order, leaves, _ = execute("gpu", columns.getrf, {"last": False}, a, start)
             qr, _, blocks = execute("gpu", householder.geqrf, {}, a, start)
             for function, *arguments in [
-                (columns.getrf, a, start),
-                (columns.eliminate, a, lu, order, start),
+                (columns.getrf, a, start, False),
+                (columns.eliminate, a, lu, order, start, leaves),
                 (householder.geqrf, a, start),
                 (householder.reflect, a, qr, blocks, start, "C"),
             ]:
@@ -82,7 +84,7 @@ class KernelTimes:
         table = self.measured["seconds"].get(kernel)
         if table is None:
             return 0
-        if kernel in ("potrf", "trsm", "herk", "gemm"):
+        if kernel in ("potrf", "trsm_below", "herk", "gemm"):
             side = (rows * width * shapes[-1][1]) ** (1 / 3)
             return _between({int(n): x for n, x in table.items()}, side, 3)
         at_height = {int(w): _column(int(w), x, rows, rows - start) for w, x in table.items()}

@@ -3,28 +3,34 @@
 from mgsolve.algorithms import triangular
 from mgsolve.algorithms.factored import Factored, at_once, norm
 from mgsolve.flow.record import Tiles, Value
-from mgsolve.kernels.blas import gemm, herk, trsm
+from mgsolve.kernels.blas import gemm, herk, trsm_below
 from mgsolve.kernels.determinant import log_magnitude
 from mgsolve.kernels.diagonal import potrf
 from mgsolve.kernels.status import first_failure
 from mgsolve.kernels.tiles import concatenate, constant, diagonal
 
 
-def factor(A: Tiles) -> Factored:
-    if fused := at_once("cholesky", A, dtype=A.dtype, kept=True):
+def factor(A: Tiles, terms: int = 0) -> Factored:
+    """With ``terms`` the products are rough, and each step keeps its diagonal tile's inverse."""
+    if not terms and (fused := at_once("cholesky", A, dtype=A.dtype, kept=True)):
         A[0, 0], code, size = fused
         return Factored(A, code, size)
-    size = norm(A, diagonal=("hermitian", "strict"), elsewhere=("full", "full"))
-    info = {}
+    size = one_norm(A)
+    info, steps = {}, []
     for k in range(A.count):
-        A[k, k], info[k] = potrf(A[k, k], A.rows[k])
+        A[k, k], leaves, info[k] = potrf(A[k, k], A.rows[k], last=k == A.count - 1, rough=terms > 0)
+        steps.append((leaves,) if terms else ())
         for i in range(k + 1, A.count):
-            A[i, k] = trsm(A[i, k], A[k, k], side="right", trans="C")  # Aik Lkk⁻ᴴ
+            A[i, k] = trsm_below(A[i, k], A[k, k], leaves, terms=terms)  # Aik Lkk⁻ᴴ
         for j in range(k + 1, A.count):
-            A[j, j] = herk(A[j, j], A[j, k])  # Ajj − Ljk Ljkᴴ
+            A[j, j] = herk(A[j, j], A[j, k], terms=terms)  # Ajj − Ljk Ljkᴴ
             for i in range(j + 1, A.count):
-                A[i, j] = gemm(A[i, j], A[i, k], A[j, k], transb="C")  # Aij − Lik Ljkᴴ
-    return Factored(A, first_failure(size, *info.values()), size)
+                A[i, j] = gemm(A[i, j], A[i, k], A[j, k], transb="C", terms=terms)  # Aij − Lik Ljkᴴ
+    return Factored(A, first_failure(size, *info.values()), size, steps)
+
+
+def one_norm(A: Tiles) -> Value:
+    return norm(A, diagonal=("hermitian", "strict"), elsewhere=("full", "full"))
 
 
 def solve(F: Factored, B: list[Value]) -> list[Value]:

@@ -53,7 +53,7 @@ Solver = Callable[[Factored, list[Value]], list[Value]]
 def at_once(routine: str, A: Tiles, *operands: Value, **options: Any) -> Any:
     """The back end's fused ``routine``, if it has one and A is a chunk in memory; or else None."""
     tile = A[0, 0]
-    if isinstance(tile, Ref):
+    if isinstance(tile, Ref) or len(A.values) > 1:
         return None
     return backend_of(tile).fused(routine, tile, *operands, **options)
 

@@ -16,7 +16,8 @@ from mgsolve.kernels.status import first_failure
 from mgsolve.kernels.tiles import concatenate, diagonal
 
 
-def factor(A: Tiles) -> Factored:
+def factor(A: Tiles, terms: int = 0) -> Factored:
+    """With ``terms`` the products are rough."""
     if fused := at_once("lu", A, dtype=A.dtype, kept=True):
         A[0, 0], swaps, code, order, size = fused
         return Factored(A, code, size, [(swaps, order)])
@@ -24,10 +25,10 @@ def factor(A: Tiles) -> Factored:
     for k, start in enumerate(A.columns[:-1]):
         if k and start >= A.rows[-1]:
             break  # The rest of a wide matrix is all U.
-        A[0, k], swaps, order, info[k] = getrf(A[0, k], start)
+        A[0, k], swaps, order, leaves, info[k] = getrf(A[0, k], start, last=k == A.count - 1)
         steps.append((swaps, order))
         for j in range(k + 1, A.count):
-            A[0, j] = eliminate(A[0, j], A[0, k], order, start)  # Lk⁻¹ Pk Aj
+            A[0, j] = eliminate(A[0, j], A[0, k], order, start, leaves, terms=terms)  # Lk⁻¹ Pk Aj
     return Factored(A, first_failure(size, *info.values()), size, steps)
 
 

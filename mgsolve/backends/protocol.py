@@ -39,6 +39,9 @@ class Backend(Protocol):
     reflector_block: int
     """How many Householder reflectors are best applied at once."""
 
+    leaf: int
+    """The side of the diagonal blocks by whose inverses a triangular solve is fastest, or 0."""
+
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         """Call ``work``. Every other method is called from within it.
 
@@ -133,12 +136,36 @@ class Backend(Protocol):
         """Overwrite ``b`` with op(a)⁻¹ b, or on the right side with b op(a)⁻¹."""
 
     def gemm(
-        self, c: Array, a: Array, b: Array, out: Array, *, transa: str = "N", transb: str = "N"
+        self,
+        c: Array,
+        a: Array,
+        b: Array,
+        out: Array,
+        *,
+        transa: str = "N",
+        transb: str = "N",
+        terms: int = 0,
     ) -> None:
-        """Write c − op(a) op(b) to ``out``, which may be ``c`` itself."""
+        """Write c − op(a) op(b) to ``out``, which may be ``c`` itself.
 
-    def matmul(self, a: Array, b: Array, *, transa: str = "N", transb: str = "N") -> Array:
+        In single precision, ``terms=1`` lets the operands be rounded to float16, and ``terms=3`` to
+        16 bits of mantissa at about three times that cost.
+        """
+
+    def matmul(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        transa: str = "N",
+        transb: str = "N",
+        terms: int = 0,
+        out: Array = None,
+    ) -> Array:
         """op(a) op(b), as an array that may be overwritten."""
 
+    def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
+        """diag(rows) a diag(columns), from double precision to ``dtype``, in any layout."""
+
     def herk(self, c: Array, a: Array) -> None:
-        """Subtract a aᴴ from the lower triangle of ``c``."""
+        """Subtract a aᴴ from the lower triangle of ``c``, and anything from the rest."""

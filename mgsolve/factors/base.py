@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, ClassVar, NoReturn, Self
 
 import dask
@@ -12,8 +11,7 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from mgsolve import checks, errors, operands
-from mgsolve.algorithms import condition
-from mgsolve.algorithms.factored import Solver, solve_identity
+from mgsolve.algorithms.factored import Solver
 from mgsolve.backends import move
 from mgsolve.factors.batched import BatchedStore
 from mgsolve.factors.blocked import BlockedStore
@@ -128,19 +126,6 @@ class Factor:
         dtype = checks.working_dtype(a=self._layout, b=b)
         gate = Gate(self._errors, self._cause, False, dtype, self._gpu or operands.holds_cupy(b))
         return operands.as_columns(b, lambda b: self._store.solve(sweep, b, gate))
-
-    def _invert(self, solve_transposed: Solver, conjugate: bool) -> da.Array:
-        """Solve X A = I, so that X A is as near to I as LAPACK's inverses make it."""
-        reader = partial(solve_identity, solve=solve_transposed)
-        return operands.transposed(
-            self._read_columns("inv", reader, self._layout.columns), conjugate
-        )
-
-    def _estimate(self, solve: Solver, solve_adjoint: Solver, allow_singular: bool) -> da.Array:
-        layout = self._layout
-        layout.admit(layout.blocks * layout.solve_tasks * (condition.SOLVES if layout.tile else 1))
-        reader = partial(condition.rcond, solve=solve, solve_adjoint=solve_adjoint)
-        return self._read("rcond", reader, (), self._real_dtype, allow_singular)
 
     # Dask's collection protocol. Sharing the arrays' optimizer lets Dask optimize a factor and its
     # results as one graph.

@@ -109,9 +109,9 @@ def _solve(
 ) -> Array:
     F = Factored.unpack(values)
     checked(b, (sweep.given[-1], b.shape[-1]), gate.dtype)
-    X = sweep.solver(F, [fold(b.astype(gate.dtype, copy=False), F.info.shape, paired)])
+    X, info = sweep(F, [fold(b.astype(gate.dtype, copy=False), F.info.shape, paired)])
     x = X[0] if len(X) == 1 else stack(*X)
-    return deliver_solution(x, sweep.codes(F), origin, b.shape[:-2], b.shape[-1], gate=gate)
+    return deliver_solution(x, info, origin, b.shape[:-2], b.shape[-1], gate=gate)
 
 
 def _factor_and_solve(a: Array, b: Array, origin: Any, *, n: int, gate: Gate) -> Array:

@@ -18,7 +18,7 @@ from mgsolve.flow.record import Tiles
 from mgsolve.flow.retile import Source, edges
 from mgsolve.flow.tasks import TaskWriter
 from mgsolve.kernels.broadcast import batch_shape, load_sides
-from mgsolve.kernels.gate import Gate, deliver, deliver_solution
+from mgsolve.kernels.gate import Gate, deliver, deliver_shaped, deliver_solution
 from mgsolve.kernels.tiles import load
 from mgsolve.operands import rechunked
 from mgsolve.plan.layout import Layout
@@ -86,11 +86,11 @@ class BlockedStore(Store):
                 B.append(load_sides(F.info, *pieces, spans=spans, shape=(height, k), **options))
             known = tuple(axis[i] for axis, i in zip(sides, theirs, strict=False))
             batch = batch_shape(pieces[0]) if measure else known
-            info = sweep.codes(F)
+            X, info = sweep(F, B)
             writer.write_chunks(
                 {
                     (*index, i, j): deliver_solution(x, info, origin(ours), batch, k, gate=gate)
-                    for i, x in enumerate(sweep.solver(F, B))
+                    for i, x in enumerate(X)
                 }
             )
         layer = Layer.on(name, writer.tasks, *inputs, Layer.of(b))
@@ -102,6 +102,23 @@ class BlockedStore(Store):
         if isinstance(origins, Layer):
             return origins.chunk, [self.layer, origins]
         return origins.__getitem__, [self.layer]
+
+
+def solve_once(
+    a: da.Array, b: da.Array, layout: Layout, gate: Gate, solve: Callable[..., Any], adjoint: bool
+) -> da.Array:
+    """For one matrix, or its adjoint, and one tile of sides: ``solve(A, b)`` gives x and info."""
+    grid = layout.rows, layout.columns, layout.dtype, layout.route
+    name = layer_name("solve", a.name, b.name, solve, adjoint, gate, grid)
+    shape = layout.n, b.size // layout.n
+    pieces, spans = Source(b, (0, shape[0]), (0, shape[1])).pieces((), 0, 0)
+    sides = load(*pieces, spans=spans, shape=shape, dtype=gate.dtype)
+    x, info = solve(_load(Source(a, layout.rows, layout.columns, adjoint), (), layout), sides)
+    writer = TaskWriter(name, layout.device, layout.route)
+    writer.write_chunks({(0,) * b.ndim: deliver_shaped(x, info, b.shape, gate=gate)})
+    layout.warn_of_slow_links()
+    layer = Layer.on(name, writer.tasks, Layer.of(a), Layer.of(b))
+    return layer.array(tuple((size,) for size in b.shape), gate.dtype, gate.gpu)
 
 
 @contextmanager
@@ -120,11 +137,14 @@ def _load(source: Source, index: Index, layout: Layout) -> Tiles:
     # The tree's blocks share nothing large, so they are best left where the input lies.
     A = Tiles(layout.rows, layout.columns, layout.dtype, placed=layout.strategy != "tree")
     lower = layout.scheme.triangle
+    options = {"adjoint": source.adjoint, "view": layout.scheme.views and layout.route.alone}
     for j in range(A.count):
         for i in range(j if lower else 0, len(layout.rows) - 1):
             top, bottom, left, right = A.span(i, j)
             pieces, spans = source.pieces(index, i, j, lower)
-            A[i, j] = load(*pieces, spans=spans, shape=(bottom - top, right - left), dtype=A.dtype)
+            A[i, j] = load(
+                *pieces, spans=spans, shape=(bottom - top, right - left), dtype=A.dtype, **options
+            )
     return A
 
 

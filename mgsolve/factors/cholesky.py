@@ -7,46 +7,56 @@ import dask.array as da
 
 from mgsolve import checks, operands
 from mgsolve.algorithms import cholesky, triangular
-from mgsolve.factors.base import Factor
+from mgsolve.factors.solvable import Refinement, Solvable
 from mgsolve.plan import schemes
 
 
-class Cholesky(Factor):
+class Cholesky(Solvable):
     """a = L Lᴴ, for ``a`` of shape (..., n, n).
 
     Only the lower triangle of ``a`` is read, or with ``upper`` only the upper one; ``L`` is lower
-    either way. ``errors`` is "raise" or "nan".
+    either way. ``errors`` is "raise" or "nan". With ``precision="mixed"`` the factor is a cheap,
+    rough one whose solves are refined to double precision; it has no ``L`` and no ``logdet``.
     """
 
     _scheme = schemes.CHOLESKY
     _cause = "is not positive definite, from its leading minor of order {} on"
 
-    def __init__(self, a: Any, upper: bool = False, *, errors: str = "raise") -> None:
+    def __init__(
+        self, a: Any, upper: bool = False, *, precision: str = "full", errors: str = "raise"
+    ) -> None:
         a = operands.matrices(a, square=True)
         if checks.flag("upper", upper):
             a = operands.transposed(a, conjugate=True)
-        self._start(a, cholesky.factor, errors)
+        self._start_in(precision, a, cholesky.factor, errors)
 
     @property
     def L(self) -> da.Array:
         """The lower triangular factor, with zeros above the diagonal."""
+        self._require_full("L")
         return self._read_matrix("lower", cholesky.lower)
 
     def solve(self, b: Any) -> da.Array:
         """a⁻¹ b, for ``b`` of shape (n,) or (..., n, k)."""
-        return self._solve(cholesky.solve, b)
+        return self._solve_by(cholesky.solve, b)
+
+    def refine(self, b: Any) -> Refinement:
+        """For a mixed factor, ``solve`` as ``(x, steps, backward_error, fell_back)``."""
+        return self._refine(b, "N")
 
     def solve_lower(self, b: Any, trans: str = "N") -> da.Array:
         """L⁻¹ b, or L⁻ᵀ b for ``trans="T"``, or L⁻ᴴ b for ``"C"``."""
+        self._require_full("a solve with L")
         return self._solve(partial(triangular.solve, trans=checks.trans(trans)), b)
 
     def logdet(self) -> da.Array:
         """log det a"""
+        self._require_full("logdet")
         return self._read("logdet", cholesky.logdet, (), self._real_dtype)
 
     def inv(self) -> da.Array:
         """a⁻¹"""
-        return self._invert(cholesky.solve, conjugate=True)
+        return self._invert(cholesky.solve, "C")
 
     def rcond(self) -> da.Array:
         """An estimate of 1 / (‖a‖₁ ‖a⁻¹‖₁) in O(n²), never below the true value."""

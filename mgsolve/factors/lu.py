@@ -8,8 +8,8 @@ import numpy as np
 
 from mgsolve import checks, operands
 from mgsolve.algorithms import lu
-from mgsolve.factors.base import Factor
 from mgsolve.factors.batched import solve_once
+from mgsolve.factors.solvable import Refinement, Solvable
 from mgsolve.kernels.gate import Gate
 from mgsolve.plan import schemes
 from mgsolve.plan.factors import plan
@@ -20,38 +20,48 @@ class SlogdetResult(NamedTuple):
     logabsdet: Any
 
 
-class LU(Factor):
+class LU(Solvable):
     """P a = L U with partial pivoting, for ``a`` of shape (..., m, n).
 
     A singular matrix has a positive ``info`` but is still factored: only ``solve`` and ``inv`` fail
-    for it. ``errors`` is "raise" or "nan".
+    for it. ``errors`` is "raise" or "nan". With ``precision="mixed"`` the factor of a square is a
+    cheap, rough one whose solves are refined to double precision; it has no ``lu``, ``piv`` or
+    ``slogdet``.
     """
 
     _scheme = schemes.LU
     _cause = "is singular: pivot {} is exactly zero"
 
-    def __init__(self, a: Any, *, errors: str = "raise") -> None:
-        self._start(operands.matrices(a, square=False), lu.factor, errors)
+    def __init__(self, a: Any, *, precision: str = "full", errors: str = "raise") -> None:
+        self._start_in(precision, operands.matrices(a, square=False), lu.factor, errors)
 
     @property
     def lu(self) -> da.Array:
         """U, with L below its diagonal, as ``scipy.linalg.lu_factor`` gives them."""
+        self._require_full("lu")
         return self._read_matrix("packed", lu.packed, allow_singular=True)
 
     @property
     def piv(self) -> da.Array:
         """Row i was swapped with row ``piv[i]``, counting from 0."""
+        self._require_full("piv")
         core = ((min(self._layout.m, self._layout.n),),)
         return self._read("pivots", lu.pivots, core, np.int32, allow_singular=True)
 
     def solve(self, b: Any, trans: str = "N") -> da.Array:
         """a⁻¹ b, or a⁻ᵀ b for ``trans="T"``, or a⁻ᴴ b for ``"C"``."""
         self._require_square()
-        return self._solve(partial(lu.solve, trans=checks.trans(trans)), b)
+        trans = checks.trans(trans)
+        return self._solve_by(partial(lu.solve, trans=trans), b, trans)
+
+    def refine(self, b: Any, trans: str = "N") -> Refinement:
+        """For a mixed factor, ``solve`` as ``(x, steps, backward_error, fell_back)``."""
+        return self._refine(b, checks.trans(trans))
 
     def slogdet(self) -> SlogdetResult:
         """The determinant's sign and the logarithm of its magnitude: (0, -inf) if singular."""
         self._require_square()
+        self._require_full("slogdet")
         return SlogdetResult(
             self._read("sign", lu.sign, (), self._layout.dtype, allow_singular=True),
             self._read("logabsdet", lu.logabsdet, (), self._real_dtype, allow_singular=True),
@@ -60,7 +70,7 @@ class LU(Factor):
     def inv(self) -> da.Array:
         """a⁻¹"""
         self._require_square()
-        return self._invert(partial(lu.solve, trans="T"), conjugate=False)
+        return self._invert(partial(lu.solve, trans="T"), "T")
 
     def rcond(self) -> da.Array:
         """An estimate of 1 / (‖a‖₁ ‖a⁻¹‖₁) in O(n²), never below the true value; 0 if singular."""

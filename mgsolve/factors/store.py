@@ -13,6 +13,7 @@ import numpy as np
 
 from mgsolve.algorithms.factored import Factored, Solver, codes
 from mgsolve.flow.arrays import Chunks, Layer, known_origins, measured_origins
+from mgsolve.flow.record import Value
 from mgsolve.kernels.gate import Gate
 from mgsolve.plan.layout import Layout
 
@@ -30,8 +31,13 @@ class Sweep:
     solver: Solver
     given: tuple[int, ...]
     solved: tuple[int, ...]
-    codes: Reader = codes
-    """Says for which matrices the solution has failed."""
+    codes: Reader | None = codes
+    """Says for which matrices the solution has failed. Without it the solver's last tile does."""
+
+    def __call__(self, F: Factored, B: list[Value]) -> tuple[list[Value], Value]:
+        """The solution's tiles, and info."""
+        X = self.solver(F, B)
+        return (X, self.codes(F)) if self.codes else (X[:-1], X[-1])
 
 
 @dataclass(frozen=True)

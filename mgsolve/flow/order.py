@@ -1,6 +1,7 @@
 """Where and how soon each recorded call should run. ``nodes`` are always in the recorded order."""
 
 from collections import Counter
+from operator import getitem
 from typing import Any
 
 from mgsolve.flow.record import FULL_HEIGHT, Home, Node, Ref
@@ -80,6 +81,25 @@ def last_updates(nodes: list[Node]) -> dict[Node, Node]:
         for node, source in lone
         if readers[source] == 1 and source.key is None and node.flops() and source.flops()
     }
+
+
+def inlined(nodes: list[Node], kept: set[Node]) -> set[Node]:
+    """The calls that need no task of their own where nothing is ever sent or spilled."""
+    readers = Counter(source for node in nodes for source in node.inputs)
+    return {
+        node
+        for node in nodes
+        if getattr(node.function, "inline", False) or (node.small and node.function is getitem)
+        if node not in kept and readers[node] <= 2
+    }
+
+
+def screen_late(urgencies: dict[Node, int], inline: set[Node]) -> None:
+    """A small task that loads a tile for itself frees nothing by going before the tile's update."""
+    updates = {x: own for node, own in urgencies.items() if not node.small for x in node.inputs}
+    for node in urgencies:
+        if node.small and len(node.inputs) == 1 and node.inputs[0] in inline:
+            urgencies[node] = updates.get(node.inputs[0], urgencies[node]) - 1
 
 
 def relay(panel: Any) -> Any:

@@ -28,7 +28,7 @@ FULL_HEIGHT = -1
 _serial = itertools.count()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Node:
     """A call that will be a task, or, with a ``key``, a task that is already in the graph."""
 
@@ -40,6 +40,8 @@ class Node:
     key: Any = None
     shape: tuple[int, int] | None = None
     """That of each matrix in its tile, if it makes one."""
+    hold: Any = None
+    """What keeps its result on a worker, for as long as a running program refers to it."""
     serial: int = field(default_factory=_serial.__next__)
     inputs: list[Node] = field(init=False)
 
@@ -52,7 +54,7 @@ class Node:
     def flops(self) -> float:
         """For one real matrix. It is 0 for a kernel that does not say, or reads no tile."""
         count = getattr(self.function, "flops", None)
-        if count is None or not self.inputs[0].shape:
+        if count is None or not all(x.shape for x in self.inputs):
             return 0
         return count(*[x.node.shape if type(x) is Ref else x for x in self.arguments])
 
@@ -74,13 +76,15 @@ def kernel(
     small: bool = False,
     flops: Callable[..., float] | None = None,
     trim: Callable[..., Any] | None = None,
+    inline: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a pure function on arrays usable on references, which must be passed by position.
 
     Of several ``outputs`` only the first may be large. A ``small`` kernel has a small result, and
     runs as soon as it can, so that its inputs can be freed. ``flops`` takes the same positional
     arguments, with each tile's shape in its place. A kernel that makes a panel from a column and
-    ``start`` may name the kernel that will ``trim`` its results to what the updates need.
+    ``start`` may name the kernel that will ``trim`` its results to what the updates need. An
+    ``inline`` kernel is so cheap that on a lone worker each of its readers may run it for itself.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -91,10 +95,17 @@ def kernel(
             node = Node(run_or_record, _detach_small_parts(arguments), options, small)
             return Ref(node) if outputs == 1 else tuple(Ref(node, i) for i in range(outputs))
 
-        vars(run_or_record).update(flops=flops, trim=trim)
+        vars(run_or_record).update(flops=flops, trim=trim, inline=inline)
         return run_or_record
 
     return decorate
+
+
+def at_home(value: Value, home: Home) -> Value:
+    """``value``, whose task will run at this home unless it has been written already."""
+    if type(value) is Ref and value.node.key is None:
+        value.node.home = home
+    return value
 
 
 def _detach_small_parts(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -135,6 +146,13 @@ class Tiles:
         tiles[0, 0] = chunk
         return tiles
 
+    @classmethod
+    def awaited(cls, rows: tuple[int, ...], columns: tuple[int, ...], dtype: Any) -> Tiles:
+        """Placed tiles whose values are all None."""
+        tiles = cls(rows, columns, dtype, placed=True)
+        tiles.values = dict.fromkeys(itertools.product(range(len(rows) - 1), range(tiles.count)))
+        return tiles
+
     def blank(self) -> Tiles:
         """The same grid, for a result."""
         return Tiles(self.rows, self.columns, self.dtype)
@@ -160,5 +178,5 @@ class Tiles:
             top, bottom, left, right = self.span(*position)
             value.node.shape = bottom - top, right - left
         if self.placed:
-            value.node.home = position if len(self.rows) > 2 else (FULL_HEIGHT, position[1])
+            at_home(value, position if len(self.rows) > 2 else (FULL_HEIGHT, position[1]))
         self.values[position] = value

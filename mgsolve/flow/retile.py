@@ -28,13 +28,19 @@ def even_edges(length: int, step: int) -> tuple[int, ...]:
 class Source:
     """A Dask array whose last two axes are read in the tiles ``rows`` × ``columns``.
 
-    A vector counts as one column, though its pieces stay 1-D.
+    A vector counts as one column, though its pieces stay 1-D. With ``adjoint`` the tiles are those
+    of the array's adjoint, and the pieces are left for ``load`` to turn.
     """
 
-    def __init__(self, array: Any, rows: tuple[int, ...], columns: tuple[int, ...]) -> None:
+    def __init__(
+        self, array: Any, rows: tuple[int, ...], columns: tuple[int, ...], adjoint: bool = False
+    ) -> None:
+        self.adjoint = adjoint
         self._name = array.name
         self._ndim = array.ndim
         down, across = array.chunks[-2:] if array.ndim > 1 else (*array.chunks, (1,))
+        if adjoint:
+            down, across = across, down
         self._rows, self._columns = _overlaps(edges(down), rows), _overlaps(edges(across), columns)
 
     def pieces(
@@ -50,6 +56,8 @@ class Source:
             bottom, right = top + down.stop - down.start, left + across.stop - across.start
             if lower and i == j and bottom <= left:
                 continue
+            if self.adjoint:
+                p, q, down, across = q, p, across, down
             key, readers = (self._name, *(*block, p, q)[: self._ndim]), p_readers * q_readers
             index = (*(slice(None) for _ in block), down, across)[: self._ndim]
             if readers > _MOST_READERS:

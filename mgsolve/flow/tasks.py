@@ -21,7 +21,7 @@ from mgsolve.flow.record import Node, Ref
 
 _MARK = "mgsolve"
 _NOWHERE = (-1, -1)
-_PLAIN = "getitem", "relay"  # These touch no entries, so they need no back end.
+_PLAIN = "getitem", "relay", "locate", "drive", "outlast", "fetch"  # These need no back end.
 
 
 @dataclass(frozen=True)
@@ -31,26 +31,36 @@ class Route:
     workers: int = 1
     side: int = 0
     """The tiles along a side of the group that is kept in memory, or 0 if all of them fit."""
+    alone: bool = False
+    """Is it all on one worker and in its memory, so that the fewest tasks are the best?"""
 
 
 class TaskWriter:
     """Collects the ``tasks`` of one graph layer. One with a ``route`` is a factorization."""
 
-    def __init__(self, name: str, device: str, route: Route | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        device: str,
+        route: Route | None = None,
+        job: str | None = None,
+        serial: int = 0,
+    ) -> None:
         self.name = name
         self.tasks: dict[Any, Any] = {}
         self._device = device
         self._route = route or Route()
-        self._job = name if route else ""
+        self._job = job if job is not None else name if route else ""
+        self._inline: dict[Node, Task] = {}
         self._keys: dict[Node, Any] = {}
         self._outputs: dict[tuple[Node, int], Any] = {}
         self._stored: dict[Any, Node] = {}
-        self._block, self._serial = 0, itertools.count()
+        self._block, self._serial = 0, itertools.count(serial)
 
     def write_chunks(self, chunks: Mapping[tuple[int, ...], Ref]) -> None:
         """Write the tasks that lead to these chunks of the array named after the layer."""
         self._keys = {ref.node: (self.name, *index) for index, ref in chunks.items()}
-        self._write(chunks.values(), 0)
+        self._write(chunks.values(), 1 if self._job else 0)
 
     def write(self, refs: Iterable[Ref], weight: int = 1) -> None:
         """Write the tasks that lead to ``refs``, which ``stored`` then finds.
@@ -62,11 +72,14 @@ class TaskWriter:
 
     def stored(self, ref: Ref) -> Ref:
         """The same value, for later layers, which know its task only by the key."""
-        key = self._key(ref.node)
+        key = self.key(ref.node)
         return Ref(self._stored.setdefault(key, Node(key=key, home=ref.node.home)), ref.part)
 
     def _write(self, refs: Iterable[Ref], weight: int) -> None:
-        nodes, route, tasks = _ancestry(refs), self._route, self.tasks
+        refs = list(refs)
+        nodes, route, tasks = ancestry(refs), self._route, self.tasks
+        kept = {ref.node for ref in refs}
+        inline = order.inlined(nodes, kept) if route.alone else set()
         if route.workers > 1:
             nodes = order.with_relays(nodes, route.workers)
         homes = order.homes(nodes)
@@ -74,19 +87,23 @@ class TaskWriter:
         urgencies = {} if route.side else order.urgencies(nodes)
         if route.workers > 1:
             urgencies = order.with_look_ahead(urgencies, homes)
+        if inline:
+            order.screen_late(urgencies, inline)
         names = {function: self._name(function) for function in {x.function for x in nodes}}
         for node in nodes:
             function: Any = node.function
             when = stages.get(node, 0), urgencies.get(node, 0), next(self._serial)
             work = weight and round(weight * node.flops()), self._job
             key = names[function], _MARK, self._block, *homes.get(node, _NOWHERE), *when, *work
-            key = self._keys.setdefault(node, key)
             values = [self._argument(x) if type(x) is Ref else x for x in node.arguments]
-            if function.__name__ in _PLAIN:
-                tasks[key] = Task(key, function, *values)
+            if function.__name__ not in _PLAIN:
+                function, values = execute, [self._device, function, node.options, *values]
+            if node in inline:
+                self._inline[node] = Task(None, function, *values)
             else:
-                tasks[key] = Task(key, execute, self._device, function, node.options, *values)
-        if route.workers > 1:
+                key = self._keys.setdefault(node, key)
+                tasks[key] = Task(key, function, *values)
+        if route.workers > 1 or route.alone:
             for panel, update in order.last_updates(nodes).items():
                 key = self._keys[panel]
                 tasks[key] = Task.fuse(tasks.pop(self._keys[update]), tasks[key], key=key)
@@ -97,7 +114,7 @@ class TaskWriter:
         label, _, token = self.name.rpartition("-")
         return f"{label}-{function.__name__}-{token}".replace("_", "-")
 
-    def _key(self, node: Node) -> Any:
+    def key(self, node: Node) -> Any:
         return self._keys[node] if node.key is None else node.key
 
     def _argument(self, value: Ref) -> Any:
@@ -105,14 +122,14 @@ class TaskWriter:
         node, part = value.node, value.part
         if type(part) is int and (found := self._outputs.get((node, part))) is not None:
             return found
-        whole = TaskRef(self._key(node))
+        whole = self._inline[node] if node in self._inline else TaskRef(self.key(node))
         picked = whole if part is None else Task(None, operator.getitem, whole, part)
         if type(part) is int:
             self._outputs[node, part] = picked
         return picked
 
 
-def _ancestry(refs: Iterable[Ref]) -> list[Node]:
+def ancestry(refs: Iterable[Ref]) -> list[Node]:
     """The calls that ``refs`` depend on, in the order in which they were recorded."""
     found: set[Node] = set()
     pending = [ref.node for ref in refs]

@@ -9,13 +9,17 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
+from mgsolve.kernels.leaves import invert_leaves, solve_by_leaves
 from mgsolve.kernels.status import no_failures, shifted
 from mgsolve.kernels.tiles import from_diagonal
 
 
-@kernel(outputs=4, flops=flops.getrf, trim=from_diagonal)
-def getrf(column: Array, start: int) -> tuple[Array, Array, Array, Array]:
-    """The panel, its pivots and the row order they give, and info. All count from the top row."""
+@kernel(outputs=5, flops=flops.getrf, trim=from_diagonal)
+def getrf(column: Array, start: int, last: bool = True) -> tuple[Array, ...]:
+    """The panel, its pivots, the row order they give, the inverses of L's leaves, and info.
+
+    All count from the top row. The ``last`` panel updates nothing, and needs no leaves.
+    """
     backend, info = backend_of(column), no_failures(column)
     panel = backend.copy(column)
     pivots = backend.getrf(panel[..., start:, :], info)
@@ -24,17 +28,24 @@ def getrf(column: Array, start: int) -> tuple[Array, Array, Array, Array]:
         xp = backend.xp
         above = xp.broadcast_to(xp.arange(start, dtype=order.dtype), (*info.shape, start))
         pivots, order = pivots + start, xp.concatenate([above, order + start], axis=-1)
-    return panel, pivots, order, shifted(info, start)
+    leaves = None if last else invert_leaves(panel[..., _rows(panel, start)[1], :], "unit")
+    return panel, pivots, order, leaves, shifted(info, start)
 
 
 @kernel(flops=flops.eliminate)
-def eliminate(b: Array, panel: Array, order: Array, start: int) -> Array:
+def eliminate(
+    b: Array, panel: Array, order: Array, start: int, leaves: Array = None, terms: int = 0
+) -> Array:
     """Lk⁻¹ Pk b. The panel may lack its rows above ``start``."""
     backend, x = backend_of(b), backend_of(b).permute(b, order)
     lower, y = panel[..., panel.shape[-2] - b.shape[-2] + start :, :], x[..., start:, :]
     _, own, below = _rows(lower, 0)
-    backend.trsm(lower[..., own, own], y[..., own, :], unit=True)
-    _subtract(y[..., below, :], lower[..., below, own], y[..., own, :])
+    top = y[..., own, :]
+    if leaves is None:
+        backend.trsm(lower[..., own, own], top, unit=True)
+    else:
+        solve_by_leaves(lower[..., own, own], leaves, top, top, terms)
+    _subtract(y[..., below, :], lower[..., below, own], top, terms=terms)
     return x
 
 
@@ -85,6 +96,6 @@ def _rows(panel: Array, start: int) -> tuple[slice, slice, slice]:
     return slice(0, start), slice(start, stop), slice(stop, None)
 
 
-def _subtract(c: Array, a: Array, b: Array, trans: str = "N") -> None:
+def _subtract(c: Array, a: Array, b: Array, trans: str = "N", terms: int = 0) -> None:
     if a.size:
-        backend_of(c).gemm(c, a, b, c, transa=trans)
+        backend_of(c).gemm(c, a, b, c, transa=trans, terms=terms)

@@ -18,8 +18,8 @@ from mgsolve.kernels.tiles import load, stack
 
 @kernel()
 def compress_rows(*pieces: Array, n: int, **tile: Any) -> Array:
-    """For one block of rows, given as ``load`` takes it. A piece that is 1-D is a column."""
-    return _compress(load(*(x[:, None] if x.ndim == 1 else x for x in pieces), **tile), n)
+    """For one block of rows, given as ``load`` takes it."""
+    return _compress(load(*pieces, **tile), n)
 
 
 @kernel()

@@ -4,16 +4,21 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
+from mgsolve.kernels.leaves import invert_leaves, invert_whole
 from mgsolve.kernels.status import first_zero, no_failures, shifted
 
 
-@kernel(outputs=2, flops=flops.potrf)
-def potrf(a: Array, start: int) -> tuple[Array, Array]:
-    """L with a = L Lᴴ, and info."""
+@kernel(outputs=3, flops=flops.potrf)
+def potrf(a: Array, start: int, last: bool = True, rough: bool = False) -> tuple[Array, ...]:
+    """L with a = L Lᴴ, the inverses of its leaves unless it is the ``last``, and info.
+
+    A ``rough`` factor always has an inverse, as one leaf.
+    """
     backend, info = backend_of(a), no_failures(a)
     factor = backend.copy(a, part="hermitian")
     backend.potrf(factor, info)
-    return factor, shifted(info, start)
+    leaves = invert_whole(factor) if rough else None if last else invert_leaves(factor, "lower")
+    return factor, leaves, shifted(info, start)
 
 
 @kernel(outputs=2)

@@ -1,5 +1,7 @@
 """LAPACK's leading terms for the steps of a factorization, from the shapes of their tiles."""
 
+from typing import Any
+
 Shape = tuple[int, int]
 
 
@@ -7,7 +9,7 @@ def potrf(a: Shape, start: int) -> float:
     return a[0] ** 3 / 3
 
 
-def trsm(b: Shape, a: Shape) -> float:
+def trsm(b: Shape, a: Shape, leaves: Any = None) -> float:
     return b[0] * b[1] * a[0]
 
 
@@ -16,7 +18,7 @@ def herk(c: Shape, a: Shape) -> float:
 
 
 def gemm(c: Shape, a: Shape, b: Shape) -> float:
-    return 2 * c[0] * c[1] * a[1]
+    return 2 * a[0] * a[1] * c[1]
 
 
 def getrf(column: Shape, start: int) -> float:
@@ -24,7 +26,7 @@ def getrf(column: Shape, start: int) -> float:
     return long * short**2 - short**3 / 3
 
 
-def eliminate(b: Shape, panel: Shape, order: Shape, start: int) -> float:
+def eliminate(b: Shape, panel: Shape, order: Shape, start: int, leaves: Any = None) -> float:
     height = b[0] - start
     width = min(panel[1], height)
     return b[1] * width * (2 * height - width)

@@ -41,6 +41,12 @@ def deliver_item(results: tuple[Array, ...], item: int, *, gate: Gate) -> Array:
 
 
 @kernel()
+def deliver_shaped(x: Array, info: Array, shape: tuple[int, ...], *, gate: Gate) -> Array:
+    """The same for a lone matrix's solution, which may be wanted as a vector."""
+    return deliver(x.reshape(shape), info, (), gate=gate)
+
+
+@kernel()
 def deliver_solution(
     x: Array, info: Array, origin: tuple[int, ...], batch: tuple[int, ...], k: int, *, gate: Gate
 ) -> Array:

@@ -9,6 +9,7 @@ from mgsolve.errors import NOT_FINITE
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.blas import trsm
 from mgsolve.kernels.status import no_failures, shifted
+from mgsolve.kernels.tiles import mirrored
 
 
 @kernel(outputs=3)
@@ -38,7 +39,7 @@ def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, .
     """U, S, Vᴴ and info. A ``hermitian`` matrix is given by its lower triangle."""
     backend = backend_of(a)
     if hermitian:
-        a = _mirrored(backend.copy(a, part="hermitian"))
+        a = mirrored(a)
     if results := backend.fused("svd", a, dtype=a.dtype, vectors=vectors):
         return results
     work, info = a if hermitian else backend.copy(a), no_failures(a)
@@ -96,7 +97,7 @@ def above_cutoff(s: Array, rcond: float) -> Array:
 def _standard_form(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """The lower triangle of L⁻¹ a L⁻ᴴ, L, and info, where b = L Lᴴ."""
     backend, info = backend_of(a), no_failures(a)
-    work = _mirrored(backend.copy(a, part="hermitian", info=info))
+    work = mirrored(backend.copy(a, part="hermitian", info=info))
     factor = backend.copy(b, part="hermitian", info=info)
     backend.potrf(factor, info)
     backend.trsm(factor, work)
@@ -113,11 +114,6 @@ def _eigh(a: Array, vectors: bool, overwrite: bool) -> tuple[Array, Array, Array
     scale = _normalize(work, info)
     w = backend.heevd(work, info, vectors) / scale[..., None]
     return w, work if vectors else backend.empty((*info.shape, 0, 0), a.dtype), info
-
-
-def _mirrored(lower: Array) -> Array:
-    backend = backend_of(lower)
-    return backend.copy(lower + backend.copy(lower, part="strict").conj().swapaxes(-1, -2))
 
 
 def _normalize(a: Array, info: Array) -> Array:

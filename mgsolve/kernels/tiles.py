@@ -23,15 +23,43 @@ def checked(chunk: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     return chunk
 
 
-@kernel()
-def load(*pieces: Array, spans: tuple[Span, ...], shape: tuple[int, int], dtype: Any) -> Array:
-    """Put ``pieces`` together as one tile. Whatever they leave out is never read."""
-    backend, batch = backend_of(pieces[0]), pieces[0].shape[:-2]
+def flipped(a: Array) -> Array:
+    """aᴴ, which for a real ``a`` is a view."""
+    return (a.conj() if a.dtype.kind == "c" else a).swapaxes(-1, -2)
+
+
+@kernel(inline=True)
+def load(
+    *pieces: Array,
+    spans: tuple[Span, ...],
+    shape: tuple[int, int],
+    dtype: Any,
+    adjoint: bool = False,
+    view: bool = False,
+) -> Array:
+    """Put ``pieces``, or their adjoints, together as one tile. One that is 1-D is a column.
+
+    Whatever they leave out is never read. With ``view``, a real piece may itself be the tile.
+    """
+    pieces = tuple(x[:, None] if x.ndim == 1 else flipped(x) if adjoint else x for x in pieces)
+    backend, batch, first = backend_of(pieces[0]), pieces[0].shape[:-2], pieces[0]
+    if view and len(pieces) == 1 and first.dtype == dtype and first.dtype.kind == "f":
+        return checked(first, shape, dtype)
     tile = backend.empty((*batch, *shape), dtype)
     for piece, (top, bottom, left, right) in zip(pieces, spans, strict=True):
         checked(piece, (*batch, bottom - top, right - left), dtype)
         backend.copy(piece, out=tile[..., top:bottom, left:right])
     return tile
+
+
+@kernel()
+def mirrored(a: Array) -> Array:
+    """The Hermitian matrix whose lower triangle is that of ``a``."""
+    backend = backend_of(a)
+    full = backend.copy(flipped(backend.copy(a, part="strict")))
+    columns = full.swapaxes(-1, -2)
+    columns += backend.copy(a, part="hermitian").swapaxes(-1, -2)
+    return full
 
 
 @kernel()
@@ -46,6 +74,26 @@ def identity(info: Array, span: Span, dtype: Any) -> Array:
     xp, (top, bottom, left, right) = backend_of(info).xp, span
     tile = xp.eye(right - left, bottom - top, left - top, dtype).T
     return xp.broadcast_to(tile, (*info.shape, *tile.shape))
+
+
+@kernel()
+def noise(info: Array, shape: tuple[int, int], dtype: Any, seed: Any) -> Array:
+    """The same Gaussian entries for each matrix, and for the same ``seed`` on the same back end."""
+    backend, dtype = backend_of(info), np.dtype(dtype)
+    real = np.finfo(dtype).dtype
+    generator = backend.xp.random.default_rng(
+        int(np.random.SeedSequence(seed).generate_state(1)[0])
+    )
+    parts = generator.standard_normal(
+        (shape[1], shape[0] * (dtype.itemsize // real.itemsize)), dtype=real
+    )
+    return backend.xp.broadcast_to(parts.view(dtype).T, (*info.shape, *shape))
+
+
+@kernel()
+def block(tile: Array, span: tuple[Any, ...]) -> Array:
+    top, bottom, left, right = span
+    return backend_of(tile).copy(tile[..., top:bottom, left:right])
 
 
 @kernel(small=True)

@@ -12,6 +12,7 @@ from mgsolve import settings
 from mgsolve.capacity import Capacity
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.order import LOOK_AHEAD
+from mgsolve.flow.remote import Crew
 from mgsolve.flow.retile import even_edges, sizes
 from mgsolve.flow.tasks import Route
 from mgsolve.plan.grids import most
@@ -101,17 +102,41 @@ class Layout:
     @property
     def peak_bytes(self) -> int:
         """On one worker, beyond the input, if the factor is kept. It spills what is over."""
-        across, workers = self.across, self.capacity.workers
-        each = across * (across + 1) // 2 if self.scheme.triangle else across * (len(self.rows) - 1)
+        across, workers, each = self.across, self.capacity.workers, self._tile_count
         share = -(-self.blocks * each // workers)
         if not self.tile:
             return share * self.tile_bytes + self.core_bytes
         # Each thread writes a new tile while the one it replaced last is yet to be freed. On
         # several workers, each also holds copies of the current panel and of those ahead of it.
+        if self.scheme.steered:
+            share = math.ceil(share * (self.scheme.steered - 1))
         working = 2 * min(self.capacity.threads, share)
         copies = 0 if workers == 1 else across if self.scheme.triangle else LOOK_AHEAD + 1
         copies = min(copies, each - 1)
         return max((share + working + copies) * self.tile_bytes, self.core_bytes)
+
+    @property
+    def _tile_count(self) -> int:
+        across = self.across
+        return across * (across + 1) // 2 if self.scheme.triangle else across * (len(self.rows) - 1)
+
+    @property
+    def crew(self) -> Crew:
+        """One task runs a steered program if there is no more than one worker and it has room."""
+        workers, room = self.capacity.workers, self.capacity.resident or self.capacity.memory
+        tight = bool(
+            room and self.scheme.steered * self._tile_count * self.tile_bytes > workers * room
+        )
+        lone = workers == 1 or self.strategy == "batched"
+        return Crew(self.device, workers, lone and not tight, tight)
+
+    @property
+    def bands(self) -> int:
+        """One for each worker, or more if a few would not fit in its memory together."""
+        if not self.tile or self.crew.alone:
+            return 1
+        room = (self.capacity.resident or self.capacity.memory or math.inf) / 4
+        return max(self.capacity.workers, math.ceil(self._tile_count * self.tile_bytes / room))
 
     @property
     def out_of_core(self) -> bool:
@@ -122,8 +147,11 @@ class Layout:
     def route(self) -> Route:
         """Out of core, the group of tiles that stays is the largest with room for those passing."""
         workers = self.capacity.workers
+        if self.scheme.steered:
+            return Route(alone=self.crew.alone)
         if not self.out_of_core:
-            return Route(workers if self.strategy == "blocked" else 1)
+            blocked = self.strategy == "blocked"
+            return Route(workers if blocked else 1, alone=blocked and workers == 1)
         slots = (self.capacity.resident or 0) // self.tile_bytes
         if self.scheme.triangle:  # Each step brings in a row and a column of tiles.
             room = workers * max(slots - 2 * self.capacity.threads, 0)

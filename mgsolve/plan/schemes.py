@@ -17,11 +17,17 @@ class Scheme:
     """May a tall, skinny matrix be cut into blocks of rows instead?"""
     core: int = 0
     """How many n×n matrices one task holds, if the algorithm ends in a call that is not tiled."""
+    views: bool = False
+    """May a tile be a view of the user's chunk? It may if no result keeps a loaded tile."""
+    steered: float = 0
+    """For a steered program, how many times the matrix's tiles it holds at most, input included."""
 
 
-CHOLESKY = Scheme(True, 4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(0, 3, 1))
+CHOLESKY = Scheme(True, 4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(0, 3, 1), views=True)
 TRIANGLE = Scheme(True, 3, factor_tasks=(2, 3, 1), solve_tasks=(0, 5 / 2, 1 / 2))
 LU = Scheme(False, 3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(2, 2))
+MIXED_CHOLESKY = replace(CHOLESKY, views=False, solve_tasks=(12,), steered=3)
+MIXED_LU = replace(LU, solve_tasks=(12,), steered=3)
 QR_COLUMNS = Scheme(False, 4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(3, 2))
 QR = replace(QR_COLUMNS, tree=True)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import fused, lu, qr, routines, spectral
+from mgsolve.backends.cuda import fused, lu, products, qr, routines, spectral
 from mgsolve.backends.cuda.bindings import guarded
 from mgsolve.backends.cuda.launch import block_size, launch
 from mgsolve.backends.cuda.memory import CACHES, KEPT_BYTES, Borrower
@@ -26,10 +26,15 @@ _ANY_DTYPE = np.dtype(np.float64)  # for the kernels that touch only integers
 _BLANK_RUN = 256
 _SEGMENT = 16384
 
+_scale = cupy.ElementwiseKernel(
+    "T a, float64 row, float64 column", "U y", "y = U(a * row * column)", "mgsolve_scale"
+)
+
 
 class CudaBackend:
     xp: Any = cupy
     reflector_block = 1024
+    leaf = 512
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -245,47 +250,52 @@ class CudaBackend:
         options = {"lower" if lower else "upper": "unit" if unit else "plain", "out": left}
         options |= {"transposed": (trans == "N") != (side == "left"), "conjugated": trans == "C"}
         if b.size and not self.fused("substitute", a, left, **options):
-            triangles = self._readable(a, b.dtype)
+            triangles = products.readable(self._context, a, b.dtype)
             routines.trsm(self._context, triangles, Stack(b), side, lower, trans, unit)
 
     def gemm(
-        self, c: Array, a: Array, b: Array, out: Array, *, transa: str = "N", transb: str = "N"
+        self,
+        c: Array,
+        a: Array,
+        b: Array,
+        out: Array,
+        *,
+        transa: str = "N",
+        transb: str = "N",
+        terms: int = 0,
     ) -> None:
-        if out.size == 0 or a.size == 0:
+        if out.size and a.size:
+            products.multiply(self._context, c, a, b, out, transa + transb, terms)
+        else:
             self._copy(out, c)
-            return
-        context, result = self._context, Stack(out)
-        left, right = self._readable(a, out.dtype), self._readable(b, out.dtype)
-        if out is not c:
-            base = Stack(c)
-            ready = base.count == 1 and base.column_major and base.dtype == out.dtype
-            trans = (
-                transa + transb if out.dtype.kind == "c" else (transa + transb).replace("C", "T")
-            )
-            if ready and context._plans.subtract(context, base, left, right, result, trans):
-                return
-            self._copy(out, c)
-        routines.gemm(context, result, left, right, transa, transb)
 
-    def matmul(self, a: Array, b: Array, *, transa: str = "N", transb: str = "N") -> Array:
-        m, n = a.shape[-2 if transa == "N" else -1], b.shape[-1 if transb == "N" else -2]
-        out = self.empty((*a.shape[:-2], m, n), np.result_type(a.dtype, b.dtype))
+    def matmul(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        transa: str = "N",
+        transb: str = "N",
+        terms: int = 0,
+        out: Array = None,
+    ) -> Array:
+        if out is None:
+            m, n = a.shape[-2 if transa == "N" else -1], b.shape[-1 if transb == "N" else -2]
+            out = self.empty((*a.shape[:-2], m, n), np.result_type(a.dtype, b.dtype))
         if a.size and b.size:
-            left, right = self._readable(a, out.dtype), self._readable(b, out.dtype)
-            routines.gemm(self._context, Stack(out), left, right, transa, transb, subtract=False)
+            products.multiply(self._context, None, a, b, out, transa + transb, terms)
         else:
             out[...] = 0
         return out
 
     def herk(self, c: Array, a: Array) -> None:
         if a.size:
-            routines.herk(self._context, Stack(c), self._readable(a, c.dtype))
+            products.herk(self._context, c, a)
 
-    def _readable(self, a: Array, dtype: np.dtype) -> Stack:
-        stack = Stack(a)
-        if stack.column_major and stack.step >= 0 and stack.dtype == dtype:
-            return stack
-        return Stack(self.copy(a, dtype))
+    def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
+        if abs(a.strides[-2]) < abs(a.strides[-1]):  # CuPy's threads run along the last axis.
+            return self.scale(a.swapaxes(-1, -2), columns, rows, dtype).swapaxes(-1, -2)
+        return _scale(a, rows[..., None], columns[..., None, :], cupy.empty(a.shape, dtype))
 
 
 def _one_batch_axis(a: Array) -> Array:

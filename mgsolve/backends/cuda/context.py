@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -59,7 +59,7 @@ class Context:
         from mgsolve.backends.cuda.memory import Scratch
 
         if stream is None:
-            create = functools.partial(cupy.cuda.Stream, non_blocking=True)
+            create = functools.partial(cupy.cuda.Stream, non_blocking=True, priority=-1)
             stream = self._bindings.guarded("cudaStreamCreate", create)
         elif not hasattr(stream, "__cuda_stream__"):
             raise TypeError(
@@ -191,6 +191,19 @@ class Context:
         self._scratch.clear()
         for helper in self._helpers:
             helper.release()
+
+    @functools.cached_property
+    def _background(self) -> Any:
+        """A stream of the lowest priority, for large products."""
+        with self._on_device():
+            return self._bindings.cupy.cuda.Stream(non_blocking=True)
+
+    @contextmanager
+    def _in_background(self) -> Iterator[Any]:
+        """That stream, for work that is to come in order with the Context's own."""
+        self._background.wait_event(self._stream.record(self._event))
+        yield self._background
+        self._stream.wait_event(self._background.record(self._event))
 
     def _create(self, create: Callable[[], int], destroy: Callable[[int], None]) -> int:
         with self._on_device():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from mgsolve.backends.cuda.context import Context
 
 CAPACITY = 64
+BACK = True
+_BACKGROUND_SIDE = 2048
 
 
 class _Operand(NamedTuple):
@@ -25,11 +27,12 @@ class _Operand(NamedTuple):
     n: int
     across: int
     alignment: int
+    kind: int
 
     @classmethod
     def of(cls, stack: Stack) -> _Operand:
         bits = stack.ptr | stack.across * stack.dtype.itemsize | 256
-        return cls(stack.m, stack.n, stack.across, bits & -bits)
+        return cls(stack.m, stack.n, stack.across, bits & -bits, DATA_TYPE[stack.dtype.char])
 
 
 class _Plan:
@@ -48,7 +51,7 @@ class _Plan:
                 return descriptor
 
             self.product = create("matmul_desc", compute, kind)
-            self.layouts = [create("matrix_layout", kind, x.m, x.n, x.across) for x in operands]
+            self.layouts = [create("matrix_layout", x.kind, x.m, x.n, x.across) for x in operands]
             preference = create("matmul_preference")
             for letter, op in zip("AB", trans, strict=True):
                 attribute = lt.MatmulDescAttribute[f"TRANS{letter}"]
@@ -88,10 +91,15 @@ class MatmulPlans:
         while self._plans:
             self._plans.popitem()[1].destroy()
 
-    def subtract(
-        self, context: Context, c: Stack, a: Stack, b: Stack, out: Stack, trans: str
+    def multiply(
+        self, context: Context, c: Stack | None, a: Stack, b: Stack, out: Stack, trans: str
     ) -> bool:
-        """out = c − op(a) op(b), for single matrices. False if cuBLASLt has no way to do it."""
+        """out = c − op(a) op(b), or without c the product, for single matrices.
+
+        It is False if cuBLASLt has no way to do it. A large product goes to the Context's
+        background stream, so that another thread's chain of short kernels need not wait for it.
+        """
+        signs, c = ((1, 0), out) if c is None else ((-1, 1), c)
         key = out.dtype, trans, tuple(map(_Operand.of, (a, b, c, out)))
         if key not in self._plans:
             self._plans[key] = _Plan(context.cublaslt, *key, self.workspace_limit)
@@ -100,14 +108,16 @@ class MatmulPlans:
         self._plans.move_to_end(key)
         plan = self._plans[key]
         if plan.found:
-            minus, plus = np.array(-1, out.dtype), np.array(1, out.dtype)
+            alpha, beta = (np.array(sign, out.dtype) for sign in signs)
             workspace = context._scratch.device("workspace", int(plan.choice.workspace_size))
             of_a, of_b, of_c, of_out = plan.layouts
-            call(
-                lt.matmul,
-                *(context.cublaslt, plan.product, minus.ctypes.data, a.ptr, of_a, b.ptr, of_b),
-                *(plus.ctypes.data, c.ptr, of_c, out.ptr, of_out),
-                plan.choice.ptr,  # The algorithm is the first member of the heuristic's result.
-                *(workspace.data.ptr, workspace.size, context.stream.ptr),
-            )
+            large = BACK and min(out.m, out.n) >= _BACKGROUND_SIDE
+            with context._in_background() if large else nullcontext(context.stream) as stream:
+                call(
+                    lt.matmul,
+                    *(context.cublaslt, plan.product, alpha.ctypes.data, a.ptr, of_a, b.ptr, of_b),
+                    *(beta.ctypes.data, c.ptr, of_c, out.ptr, of_out),
+                    plan.choice.ptr,  # The algorithm is the first member of the heuristic's result.
+                    *(workspace.data.ptr, workspace.size, stream.ptr),
+                )
         return plan.found

@@ -1,6 +1,7 @@
 """Device memory: a Context's scratch, and safe allocation while work runs on its stream."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -67,7 +68,8 @@ class Borrower:
     thread would strand freed tiles where the other threads cannot reach them, and would recycle a
     result that the caller's stream is still reading. So all blocks come from the caller's arena.
     Two rules make that safe: ``stream`` waits for ``home`` after each allocation, and a block that
-    is dropped early goes back only once ``stream`` is done with it.
+    is dropped early goes back only once ``stream`` is done with it. Until then it may serve
+    ``stream`` again, which needs no wait.
     """
 
     def __init__(self, stream: Any, home: Any, event: Any) -> None:
@@ -75,7 +77,8 @@ class Borrower:
         self._home = home
         self._event = event
         self._allocate = cupy.cuda.get_allocator()
-        self._retired: list[Any] | None = []
+        self._retired: defaultdict[int, list[Any]] | None = defaultdict(list)
+        self._retired_bytes = 0
 
     def follow_home(self) -> None:
         # The query is much cheaper than the two calls that it usually saves, which give up the GIL.
@@ -83,20 +86,29 @@ class Borrower:
             self._stream.wait_event(self._home.record(self._event))
 
     def __call__(self, nbytes: int) -> Any:
-        if self._retired and sum(block.mem.size for block in self._retired) > _RETIRED_LIMIT:
+        if self._retired and (same := self._retired.get(nbytes)):
+            self._retired_bytes -= nbytes
+            return self._lend(same.pop(), nbytes)
+        if self._retired and self._retired_bytes > _RETIRED_LIMIT:
             self._stream.synchronize()
             self._retired.clear()
+            self._retired_bytes = 0
         with self._home:
             block = self._allocate(nbytes)
         if nbytes == 0:
             return block
         self.follow_home()
-        memory = cupy.cuda.UnownedMemory(block.ptr, nbytes, _Loan(block, self), block.device_id)
+        return self._lend(block, nbytes)
+
+    def _lend(self, block: Any, nbytes: int) -> Any:
+        loan = _Loan(block, nbytes, self)
+        memory = cupy.cuda.UnownedMemory(block.ptr, nbytes, loan, block.device_id)
         return cupy.cuda.MemoryPointer(memory, 0)
 
-    def retire(self, block: Any) -> None:
+    def retire(self, block: Any, nbytes: int) -> None:
         if self._retired is not None:
-            self._retired.append(block)
+            self._retired[nbytes].append(block)
+            self._retired_bytes += nbytes
 
     def close(self) -> None:
         """Call once ``stream`` is complete, or ``home`` waits for it."""
@@ -104,11 +116,12 @@ class Borrower:
 
 
 class _Loan:
-    __slots__ = ("block", "borrower")
+    __slots__ = ("block", "borrower", "nbytes")
 
-    def __init__(self, block: Any, borrower: Borrower) -> None:
+    def __init__(self, block: Any, nbytes: int, borrower: Borrower) -> None:
+        self.nbytes = nbytes
         self.block = block
         self.borrower = borrower
 
     def __del__(self) -> None:
-        self.borrower.retire(self.block)
+        self.borrower.retire(self.block, self.nbytes)

@@ -14,6 +14,7 @@ from mgsolve.errors import NOT_FINITE
 class HostBackend:
     xp: Any = np
     reflector_block = 128
+    leaf = 0
 
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         # A failed matrix travels on as NaN and inf beside the others; `info` reports it.
@@ -165,14 +166,35 @@ class HostBackend:
             matrix[...] = trsm(1, triangle, matrix, *options, overwrite_b=True)
 
     def gemm(
-        self, c: Array, a: Array, b: Array, out: Array, *, transa: str = "N", transb: str = "N"
+        self,
+        c: Array,
+        a: Array,
+        b: Array,
+        out: Array,
+        *,
+        transa: str = "N",
+        transb: str = "N",
+        terms: int = 0,
     ) -> None:
         np.subtract(c, self.matmul(a, b, transa=transa, transb=transb), out=out)
 
-    def matmul(self, a: Array, b: Array, *, transa: str = "N", transb: str = "N") -> Array:
+    def matmul(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        transa: str = "N",
+        transb: str = "N",
+        terms: int = 0,
+        out: Array = None,
+    ) -> Array:
         # The product of the transposes is row-major, so its transpose is column-major.
         left, right = _apply(b, transb).swapaxes(-1, -2), _apply(a, transa).swapaxes(-1, -2)
-        return np.matmul(left, right, order="C").swapaxes(-1, -2)
+        product = np.matmul(left, right, order="C").swapaxes(-1, -2)
+        return product if out is None else self.copy(product, out=out)
+
+    def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
+        return (a * rows[..., None] * columns[..., None, :]).astype(dtype, copy=False)
 
     def herk(self, c: Array, a: Array) -> None:
         if a.size == 0:

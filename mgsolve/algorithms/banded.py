@@ -1,0 +1,76 @@
+"""A matrix or its factor in a few bands of block columns, so that a pass over it is a few tasks."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mgsolve.algorithms.factored import Factored
+from mgsolve.flow.record import FULL_HEIGHT, Tiles, Value, at_home
+from mgsolve.kernels import bands
+from mgsolve.kernels.tiles import mirrored
+
+
+@dataclass(frozen=True)
+class Banding:
+    """How the block columns with the edges ``columns`` are shared among at most ``count`` bands."""
+
+    columns: tuple[int, ...]
+    hermitian: bool
+    count: int
+
+    @property
+    def runs(self) -> list[range]:
+        """The block columns of each band, which hold about as many entries."""
+        n, across = max(self.columns[-1], 1), len(self.columns) - 1
+        shares = [1 - (1 - x / n) ** (2 if self.hermitian else 1) for x in self.columns]
+        inner = (bisect.bisect_left(shares, (i + 1) / self.count) for i in range(self.count - 1))
+        cuts = sorted({0, across, *(min(cut, across) for cut in inner)})
+        return [range(*pair) for pair in itertools.pairwise(cuts)]
+
+    def of_matrix(self, A: Tiles) -> list[Value]:
+        if not self.hermitian:
+            return self._gather(lambda j: [A[0, j]])
+        return self._gather(lambda j: [mirrored(A[j, j]), *self._below(A, j)])
+
+    def of_factor(self, F: Factored) -> list[Value]:
+        A = F.tiles
+        if not self.hermitian:
+            return self._gather(lambda j: [F.steps[j][1], A[0, j]])
+        return self._gather(lambda j: [*(F.steps[j] or [A[j, j]]), *self._below(A, j)])
+
+    def tiles(self, matrix: list[Value], dtype: object) -> Tiles:
+        """Undo ``of_matrix``."""
+        A = Tiles(self.columns if self.hermitian else (0, self.columns[-1]), self.columns, dtype)
+        for band, run in zip(matrix, self.runs, strict=True):
+            for j in run:
+                for down, i in enumerate(range(j, A.count) if self.hermitian else [0]):
+                    A[i, j] = bands.tile_of(band, j - run.start, down)
+        return A
+
+    def multiply(self, matrix: list[Value], x: Value, trans: str) -> list[Value]:
+        """The parts of op(A) x."""
+        product = bands.multiply_hermitian if self.hermitian else bands.multiply
+        return [product(band, x, edges=edges, trans=trans) for band, edges in self._each(matrix)]
+
+    def solve(self, factor: list[Value], x: Value, trans: str) -> Value:
+        """op(A)⁻¹ x"""
+        sweep, each = bands.sweep_cholesky if self.hermitian else bands.sweep_lu, self._each(factor)
+        for forward in True, False:
+            for band, edges in each if forward else reversed(each):
+                x = sweep(band, x, edges=edges, trans=trans, forward=forward)
+        return x
+
+    def _each(self, values: list[Value]) -> list[tuple[Value, tuple[int, ...]]]:
+        edges = (self.columns[run.start : run.stop + 1] for run in self.runs)
+        return list(zip(values, edges, strict=True))
+
+    def _below(self, A: Tiles, j: int) -> list[Value]:
+        return [A[i, j] for i in range(j + 1, A.count)]
+
+    def _gather(self, panel: Callable[[int], list[Value]]) -> list[Value]:
+        groups = ([panel(j) for j in run] for run in self.runs)
+        made = (bands.band(*itertools.chain(*x), lengths=tuple(map(len, x))) for x in groups)
+        return [at_home(band, (FULL_HEIGHT, place)) for place, band in enumerate(made)]

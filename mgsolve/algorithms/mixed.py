@@ -1,0 +1,169 @@
+"""Solve in double precision with a factor in single precision, or else with one in double.
+
+A kept factor's spectrum is its scales, the matrix's bands and then the factor's bands. Its only
+tile is empty.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mgsolve.algorithms import cholesky, condition, lu
+from mgsolve.algorithms.banded import Banding
+from mgsolve.algorithms.factored import Factored, norm
+from mgsolve.algorithms.refinement import System, refine
+from mgsolve.flow.record import FULL_HEIGHT, Tiles, Value, at_home
+from mgsolve.flow.steering import Bundle, Crew, now, steered
+from mgsolve.kernels import equilibrate, krylov
+from mgsolve.kernels.tiles import block, concatenate, constant, diagonal, noise
+
+_SIDES = 128  # right-hand sides at a time, each of which keeps up to 80 vectors
+# Cholesky's entries do not grow, so float16 will do. LU's do, to some √n times the matrix's.
+_TERMS = {True: 1, False: 3}
+
+
+@dataclass(frozen=True)
+class Method:
+    banding: Banding
+    dtype: np.dtype
+    crew: Crew
+    attempt: bool
+    """Is single precision worth a try?"""
+
+
+@dataclass
+class _Solver:
+    """A matrix with a factor, which is replaced by one in double precision if it falls short."""
+
+    method: Method
+    matrix: list[Value]
+    factor: list[Value]
+    scales: Value
+    """None once the factor is in double precision."""
+    info: Value
+
+    @classmethod
+    def of(cls, A: Tiles, method: Method) -> _Solver:
+        solver = cls(method, method.banding.of_matrix(A), [], None, None)
+        if method.attempt:
+            solver._factor_roughly(A)
+        if solver.scales is None:
+            solver._fall_back()
+        return solver
+
+    def solve(self, b: Value, trans: str) -> tuple[int, Value, Value]:
+        """The steps taken, x, and its residual if that is known."""
+        banding, steps = self.method.banding, 0
+        if self.scales is not None:
+            system = System(
+                banding.columns[-1],
+                banding.hermitian,
+                self.scales if trans == "N" else equilibrate.transposed_scales(self.scales),
+                partial(banding.multiply, self.matrix, trans=trans),
+                partial(banding.solve, self.factor, trans=trans),
+            )
+            steps, x, r = refine(system, b)
+            if x is not None:
+                return steps, x, r
+            del system
+            self._fall_back()
+        return steps, banding.solve(self.factor, b, trans), None
+
+    def _factor_roughly(self, A: Tiles) -> None:
+        definite, single = self.method.banding.hermitian, "F" if A.dtype.kind == "c" else "f"
+        S = Tiles(A.rows, A.columns, single, placed=True)
+        if definite:
+            rows = equilibrate.diagonal_scales(*(diagonal(A[k, k], 0) for k in range(A.count)))
+            for position in A.values:
+                S[position] = equilibrate.narrow_tile(A[position], rows, A.span(*position), single)
+            columns = rows
+        else:
+            rows, parts = equilibrate.row_scales(*map(equilibrate.row_sums, A.values.values())), {}
+            for j in range(A.count):
+                S[0, j], parts[j] = equilibrate.narrow_column(A[0, j], rows, single)
+            columns = concatenate(*parts.values())
+        F = (cholesky if definite else lu).factor(S, _TERMS[definite])
+        if not now(F.info).any():
+            self.factor, self.info = self.method.banding.of_factor(F), F.info
+            self.scales = equilibrate.pack(rows, columns, F.norm)
+
+    def _fall_back(self) -> None:
+        banding, self.factor, self.scales = self.method.banding, [], None
+        A = banding.tiles(self.matrix, self.method.dtype)
+        A.placed = True
+        F = (cholesky if banding.hermitian else lu).factor(A)
+        self.factor, self.info = banding.of_factor(F), F.info
+
+
+def solve_once(A: Tiles, b: Value, method: Method) -> Bundle:
+    """x and info."""
+    return steered(_solve_once, [A, b], [None, None], method.crew, method=method)
+
+
+def _solve_once(A: Tiles, b: Value, method: Method) -> Bundle:
+    solver = _Solver.of(A, method)
+    return [solver.solve(b, "N")[1], solver.info]
+
+
+def factor(A: Tiles, method: Method) -> Factored:
+    count = len(method.banding.runs)
+    like = [None] * (2 * count + 3)
+    *bands, scales, info, size = steered(_factor, [A], like, method.crew, method=method)
+    for i, band in enumerate(bands if not method.crew.alone else ()):
+        at_home(band, (FULL_HEIGHT, i % count))
+    tiles = Tiles((0, 0), (0, 0), A.dtype)
+    tiles[0, 0] = constant(info, 0, (0, 0), A.dtype)
+    return Factored(tiles, info, size, spectrum=(scales, *bands))
+
+
+def _factor(A: Tiles, method: Method) -> Bundle:
+    """A random right-hand side shows at once whether the factor will serve."""
+    size = cholesky.one_norm(A) if method.banding.hermitian else norm(A)
+    solver = _Solver.of(A, method)
+    if solver.scales is not None:
+        solver.solve(noise(solver.info, (A.rows[-1], 1), A.dtype, 0), "N")
+    scales = equilibrate.pack(size) if solver.scales is None else solver.scales
+    return [*solver.matrix, *solver.factor, scales, solver.info, size]
+
+
+def solve(F: Factored, B: list[Value], method: Method, trans: str = "N") -> list[Value]:
+    """x, the rows of ``krylov.account``, and info."""
+    given = [[*F.spectrum[1:], F.spectrum[0], F.info], F.norm, *B]
+    return steered(_solve, given, [None] * 3, method.crew, method=method, trans=trans)
+
+
+def _solve(kept: Bundle, size: Value, b: Value, method: Method, trans: str) -> Bundle:
+    solver, width, solutions, accounts = _restored(kept, method), int(now(krylov.width(b))), [], []
+    for left in range(0, max(width, 1), _SIDES):
+        own = block(b, (0, None, left, left + _SIDES)) if width > _SIDES else b
+        steps, x, r = solver.solve(own, trans)
+        if r is None:
+            r = krylov.residual(own, *method.banding.multiply(solver.matrix, x, trans))
+        solutions.append(x)
+        accounts.append(krylov.account(x, r, size, steps, solver.scales is None))
+    return [concatenate(*solutions), concatenate(*accounts), solver.info]
+
+
+def rcond(F: Factored, method: Method) -> Value:
+    given = [[*F.spectrum[1:], F.spectrum[0], F.info], F.norm]
+    return steered(_rcond, given, [None], method.crew, method=method)[0]
+
+
+def _rcond(kept: Bundle, size: Value, method: Method) -> Bundle:
+    solver, whole = _restored(kept, method), (0, method.banding.columns[-1])
+
+    def by(trans: str) -> Any:
+        return lambda _, B: [solver.solve(B[0], trans)[1]]
+
+    F = Factored(Tiles(whole, whole, method.dtype), solver.info, size)
+    return [condition.rcond(F, by("N"), by("C"))]
+
+
+def _restored(kept: Bundle, method: Method) -> _Solver:
+    *bands, scales, info = kept
+    count, rough = len(bands) // 2, now(equilibrate.is_rough(scales))
+    return _Solver(method, bands[:count], bands[count:], scales if rough else None, info)

@@ -1,0 +1,173 @@
+"""A steered program's dealings with the scheduler, from the task that drives it.
+
+The driver submits what the program has recorded whenever that asks for a number, and holds a future
+for each result to which the program still refers. Its inputs stay known to the scheduler, so Dask
+can make any lost tile again. If the driver itself is lost, Dask runs it again from the start.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import uuid
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from dask.task_spec import Task, TaskRef
+from distributed import Client, Future, get_worker, wait, worker_client
+from distributed.utils import thread_state
+
+from mgsolve.flow import order
+from mgsolve.flow.record import FULL_HEIGHT, Ref
+from mgsolve.flow.tasks import Route, TaskWriter, ancestry
+
+SESSION: ContextVar[Session] = ContextVar("session")
+
+_PATIENCE = 0.5  # seconds between looks at whether anybody still wants the result
+_ONE_STAGE = 1 << 30
+
+
+@dataclass(frozen=True)
+class Crew:
+    """Who runs a program."""
+
+    device: str
+    workers: int
+    alone: bool
+    """Can one task do it all?"""
+    tight: bool
+    """Will it spill? Then its calls run in the order in which they were made."""
+
+
+@dataclass(frozen=True)
+class Location:
+    key: Any
+
+
+class Session:
+    """The calls of one thread of a program, which run on the workers numbered in ``team``."""
+
+    def __init__(self, client: Client, crew: Crew, team: range, owner: Any) -> None:
+        self.team = team
+        self._client, self._crew, self._owner = client, crew, owner
+        label = owner.key[0].partition("-")[0]
+        self._name, self._serial = f"{label}-{uuid.uuid4().hex}", 0
+
+    @classmethod
+    @contextmanager
+    def open(cls, crew: Crew) -> Iterator[Session]:
+        owner = _running_task()
+        with worker_client() as client:
+            session = cls(client, crew, range(crew.workers), owner)
+            token = SESSION.set(session)
+            try:
+                yield session
+            finally:
+                SESSION.reset(token)
+
+    def divide(self, shares: list[float]) -> list[Session]:
+        """Two sessions, with about these shares of the team."""
+        cut = min(max(round(len(self.team) * shares[0] / sum(shares)), 1), len(self.team) - 1)
+        teams = self.team[:cut], self.team[cut:]
+        return [Session(self._client, self._crew, team, self._owner) for team in teams]
+
+    def gather(self, ref: Ref) -> Any:
+        self.finish([ref])
+        return ref.node.hold.result()
+
+    def finish(self, refs: Sequence[Ref]) -> None:
+        """Compute these, and raise the error of any that fails."""
+        self._submit(refs)
+        futures = [ref.node.hold for ref in refs if ref.node.hold is not None]
+        while not all(future.done() for future in futures):
+            if self._owner.state == "cancelled":
+                raise RuntimeError("The result is no longer wanted.")
+            with suppress(TimeoutError):
+                wait(futures, timeout=_PATIENCE)
+        for future in futures:
+            if future.status != "finished":
+                future.result()
+
+    def hand_over(self, results: Sequence[Ref]) -> tuple[tuple[Location, Any], ...]:
+        """Where the results are. The scheduler keeps them for as long as it keeps that answer."""
+        self.finish(results)
+        self._client.run_on_scheduler(_keep, self._owner.key, [x.node.key for x in results])
+        return tuple((Location(x.node.key), x.part) for x in results)
+
+    def _submit(self, refs: Sequence[Ref]) -> None:
+        # The inputs' futures must outlast the submission, though the program may have let them go.
+        tasks, written, _inputs = self._write(refs)
+        alive = [node for find in written if (node := find()) is not None]
+        if alive:
+            futures = self._client.get(tasks, [node.key for node in alive], sync=False)
+            for node, future in zip(alive, futures, strict=True):
+                node.hold = future
+
+    def _write(self, refs: Sequence[Ref]) -> tuple[dict[Any, Any], list[Any], list[Future]]:
+        """Each node then stands for its task, and no longer keeps those that led to it alive."""
+        nodes = ancestry(refs)
+        if len(self.team) < self._crew.workers:
+            for node in nodes:
+                node.home = node.home and self._seat(*node.home)
+        route = Route(side=_ONE_STAGE if self._crew.tight else 0)
+        writer = TaskWriter(self._name, self._crew.device, route, self._owner.key[-1], self._serial)
+        writer.write(refs)
+        self._serial += len(nodes)
+        inputs, homes = [x.hold for node in nodes for x in node.inputs], order.homes(nodes)
+        for node in nodes:
+            node.key, node.home = writer.key(node), homes.get(node)
+            node.take(())
+        return writer.tasks, list(map(weakref.ref, nodes)), inputs
+
+    def _seat(self, row: int, column: int) -> tuple[int, int]:
+        """The home that stands for one worker of the team, which is that of a block column."""
+        width = math.isqrt(len(self.team))
+        place = column if row == FULL_HEIGHT else row * width + column % width
+        return FULL_HEIGHT, self.team[place % len(self.team)]
+
+
+def locate(value: Any) -> Any:
+    """The key of a task's only input, or off a cluster the input itself."""
+    if not (task := _running_task()):
+        return value
+    (source,) = task.dependencies
+    return Location(source.key)
+
+
+def outlast(*values: Any) -> None:
+    """As long as this waits for a driver, Dask keeps its other inputs."""
+
+
+def fetch(results: tuple[Any, ...], done: None, index: int) -> Any:
+    """One of a driver's results."""
+    result = results[index]
+    if not (isinstance(result, tuple) and isinstance(result[0], Location)):
+        return result
+    (place, part), key, here = result, f"fetch-{uuid.uuid4().hex}", get_worker().address
+    with worker_client() as client:
+        graph = {key: Task(key, order.relay, TaskRef(place.key))}
+        value = client.get(graph, key, workers=[here], allow_other_workers=True, direct=True)
+    return value if part is None else value[part]
+
+
+def _running_task() -> Any:
+    """The worker's record of the task that this thread runs, if it is a worker's."""
+    state = getattr(thread_state, "execution_state", None)
+    return state and state["worker"].state.tasks.get(thread_state.key)
+
+
+def _keep(owner: Any, keys: list[Any], dask_scheduler: Any) -> None:
+    """A worker's futures would go with that worker, so the scheduler holds these itself."""
+    name = f"mgsolve-{uuid.uuid4().hex}"
+    dask_scheduler.client_desires_keys(keys, name)
+
+    async def watch() -> None:
+        while (task := dask_scheduler.tasks.get(owner)) and task.state in ("processing", "memory"):
+            await asyncio.sleep(0.05)
+        dask_scheduler.remove_client(name)
+
+    dask_scheduler.loop.add_callback(watch)

@@ -1,0 +1,60 @@
+"""Scale a matrix by powers of two, so that single precision has the range for its entries."""
+
+from typing import Any
+
+import numpy as np
+
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.backends.scaling import power_of_two
+from mgsolve.flow.record import kernel
+
+
+@kernel(small=True)
+def diagonal_scales(*diagonals: Array) -> Array:
+    """D, for which D A D has a diagonal near 1."""
+    xp = backend_of(diagonals[0]).xp
+    return power_of_two(xp, xp.sqrt(xp.concatenate(diagonals, -1).real), np.float64)
+
+
+@kernel(small=True)
+def row_sums(column: Array) -> Array:
+    return backend_of(column).column_sums(column, transpose=True)
+
+
+@kernel(small=True)
+def row_scales(*sums: Array) -> Array:
+    return power_of_two(backend_of(sums[0]).xp, sum(sums[1:], sums[0]), np.float64)
+
+
+@kernel()
+def narrow_tile(tile: Array, scales: Array, span: tuple[int, int, int, int], dtype: Any) -> Array:
+    top, bottom, left, right = span
+    return backend_of(tile).scale(tile, scales[..., top:bottom], scales[..., left:right], dtype)
+
+
+@kernel(outputs=2)
+def narrow_column(column: Array, rows: Array, dtype: Any) -> tuple[Array, Array]:
+    """The block column with its ``rows`` scaled and then its columns, and the second's factors."""
+    backend = backend_of(column)
+    ones = backend.xp.ones((*column.shape[:-2], column.shape[-1]))
+    sums = backend.column_sums(backend.scale(column, rows, ones, column.dtype))
+    scales = power_of_two(backend.xp, sums, np.float64)
+    return backend.scale(column, rows, scales, dtype), scales
+
+
+@kernel(small=True)
+def pack(*values: Array) -> tuple[Array, ...]:
+    return values
+
+
+@kernel(small=True)
+def transposed_scales(scales: tuple[Array, ...]) -> tuple[Array, ...]:
+    rows, columns, norm = scales
+    return columns, rows, norm
+
+
+@kernel(small=True)
+def is_rough(scales: tuple[Array, ...]) -> Array:
+    """A factor in double precision has only a norm in place of its scales."""
+    return np.asarray(len(scales) > 1)

@@ -1,0 +1,81 @@
+"""Lower triangular solves made of products, by the inverses of the diagonal's blocks, or leaves.
+
+Multiplying by an inverse magnifies rounding errors, the more the worse its condition. So a panel's
+leaves are measured once, and if any is too poor its solves are left to substitution.
+"""
+
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array, Part
+from mgsolve.kernels.status import no_failures
+from mgsolve.kernels.tiles import identity
+
+# Small beside the n that a factorization's error bound has anyway, for any n that has leaves.
+_MOST_GROWTH = 128
+_FEWEST = 4
+
+
+def invert_leaves(a: Array, part: Part) -> Array:
+    """A stack of the inverses, or None where substitution is better."""
+    if (blocks := _leaves(a, part)) is None:
+        return None
+    inverses = _inverse(blocks)
+    lengths = (abs(inverses) ** 2).sum(-1)
+    growth = (abs(blocks) ** 2 * lengths[:, None, :]).sum(-1).max()  # of |L| |L⁻¹|, squared
+    return inverses if growth <= _MOST_GROWTH**2 else None
+
+
+def invert_whole(a: Array) -> Array:
+    """The inverse as a stack of one leaf, to about single precision and however poor it is."""
+    backend, blocks = backend_of(a), _leaves(a, "lower")
+    if blocks is None:
+        return _inverse(a)[None]
+    size, inverses, out = blocks.shape[-1], _inverse(blocks), backend.empty(a.shape, a.dtype)
+    out.swapaxes(-1, -2).fill(0)
+
+    def fill(first: int, last: int) -> None:
+        middle = (first + last) // 2
+        upper, lower = slice(first * size, middle * size), slice(middle * size, last * size)
+        if first == middle:
+            backend.copy(inverses[first], out=out[lower, lower])
+            return
+        fill(first, middle)
+        fill(middle, last)
+        corner, inner = (
+            out[lower, upper],
+            backend.matmul(a[lower, upper], out[upper, upper], terms=3),
+        )
+        backend.gemm(corner, out[lower, lower], inner, corner, terms=3)
+
+    fill(0, len(blocks))
+    return out[None]
+
+
+def solve_by_leaves(a: Array, leaves: Array, b: Array, out: Array, terms: int) -> None:
+    """Write a⁻¹ b to ``out``, which may be ``b``. ``terms`` is that of the back end's products."""
+    backend, size = backend_of(b), leaves.shape[-1]
+    for start, inverse in zip(range(0, a.shape[-1], size), leaves, strict=True):
+        own = slice(start, start + size)
+        rest = b[..., own, :]
+        if start or out is b:
+            given, rest = rest, backend.empty(rest.shape, b.dtype)
+            backend.gemm(given, a[..., own, :start], out[..., :start, :], rest, terms=terms)
+        # The errors of this product are magnified, so it is rough only if it is the only one.
+        backend.matmul(inverse, rest, out=out[..., own, :], terms=terms if len(leaves) == 1 else 0)
+
+
+def _leaves(a: Array, part: Part) -> Array:
+    backend, n = backend_of(a), a.shape[-1]
+    size = backend.leaf
+    if not size or a.shape != (n, n) or n < _FEWEST * size or n % size:
+        return None
+    blocks = backend.empty((n // size, size, size), a.dtype)
+    for start, block in zip(range(0, n, size), blocks, strict=True):
+        backend.copy(a[start : start + size, start : start + size], part=part, out=block)
+    return blocks
+
+
+def _inverse(a: Array) -> Array:
+    backend, n = backend_of(a), a.shape[-1]
+    out = backend.copy(identity(no_failures(a), (0, n, 0, n), a.dtype))
+    backend.trsm(a, out)
+    return out

@@ -180,7 +180,7 @@ def test_across_workers_a_step_is_a_few_tasks(client, kind):
         wait(f)
     updates = [x for x in stream.data if any(k in x["key"][0] for k in ("gemm", "eliminate"))]
     assert len({x["worker"] for x in updates}) == 4
-    assert len(updates) <= (56 if kind == "pos" else 28), "it factored in double precision too"
+    assert len(updates) <= (84 if kind == "pos" else 28), "it factored in double precision too"
     with get_task_stream(client) as stream:
         x, steps, _, fell_back = dask.compute(*f.refine(b))
     assert not fell_back

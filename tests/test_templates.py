@@ -16,6 +16,7 @@ HOPPER, TURING = ((9, 0), 227 << 10), ((7, 5), 64 << 10)
 PLAIN = {
     **{name: {} for name in ("copy", "determinant", "householder", "pivots", "sums")},
     "halves": {"TERMS": 3, "LEFT": True},
+    "tall": {"THREADS": 384, "WIDTH": 64},
     "probes": {"PROBES": 3},
     "shorten": {"HEIGHT": 24},
 }
@@ -46,6 +47,8 @@ def test_every_template_with_a_kernel_is_listed_here():
 
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_templates_compile(name, dtype):
+    if name in ("halves", "tall"):
+        dtype = "F" if dtype.kind == "c" else "f"
     assert compiled(name, dtype, PLAIN[name]).read_bytes().startswith(b"\x7fELF")
 
 

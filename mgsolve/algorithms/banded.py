@@ -32,14 +32,20 @@ class Banding:
 
     def of_matrix(self, A: Tiles) -> list[Value]:
         if not self.hermitian:
-            return self._gather(lambda j: [A[0, j]])
-        return self._gather(lambda j: [mirrored(A[j, j]), *self._below(A, j)])
+            return self._gather(A, lambda j: [A[0, j]])
+        return self._gather(A, lambda j: [mirrored(A[j, j]), *self._below(A, j)])
 
-    def of_factor(self, F: Factored) -> list[Value]:
+    def of_factor(self, F: Factored, rough: bool) -> list[Value]:
+        """Its tiles may be narrower than the matrix's."""
         A = F.tiles
-        if not self.hermitian:
-            return self._gather(lambda j: [F.steps[j][1], A[0, j]])
-        return self._gather(lambda j: [*(F.steps[j] or [A[j, j]]), *self._below(A, j)])
+        if self.hermitian:
+            return self._gather(A, lambda j: [A[j, j], *self._below(A, j)])
+
+        def panel(j: int) -> list[Value]:
+            inverses = bands.invert_diagonal(A[0, j], A.columns[j]) if rough else ()
+            return [F.steps[j][1], *inverses, A[0, j]]
+
+        return self._gather(A, panel)
 
     def tiles(self, matrix: list[Value], dtype: object) -> Tiles:
         """Undo ``of_matrix``."""
@@ -53,24 +59,24 @@ class Banding:
     def multiply(self, matrix: list[Value], x: Value, trans: str) -> list[Value]:
         """The parts of op(A) x."""
         product = bands.multiply_hermitian if self.hermitian else bands.multiply
-        return [product(band, x, edges=edges, trans=trans) for band, edges in self._each(matrix)]
+        return [product(band, x, start=start, trans=trans) for band, start in self._each(matrix)]
 
-    def solve(self, factor: list[Value], x: Value, trans: str) -> Value:
+    def solve(self, factor: list[Value], x: Value, trans: str, rough: bool) -> Value:
         """op(A)⁻¹ x"""
         sweep, each = bands.sweep_cholesky if self.hermitian else bands.sweep_lu, self._each(factor)
         for forward in True, False:
-            for band, edges in each if forward else reversed(each):
-                x = sweep(band, x, edges=edges, trans=trans, forward=forward)
+            for band, start in each if forward else reversed(each):
+                x = sweep(band, x, start=start, trans=trans, forward=forward, rough=rough)
         return x
 
-    def _each(self, values: list[Value]) -> list[tuple[Value, tuple[int, ...]]]:
-        edges = (self.columns[run.start : run.stop + 1] for run in self.runs)
-        return list(zip(values, edges, strict=True))
+    def _each(self, values: list[Value]) -> list[tuple[Value, int]]:
+        return list(zip(values, (self.columns[run.start] for run in self.runs), strict=True))
 
     def _below(self, A: Tiles, j: int) -> list[Value]:
         return [A[i, j] for i in range(j + 1, A.count)]
 
-    def _gather(self, panel: Callable[[int], list[Value]]) -> list[Value]:
-        groups = ([panel(j) for j in run] for run in self.runs)
+    def _gather(self, A: Tiles, panel: Callable[[int], list[Value]]) -> list[Value]:
+        cuts = [*(A.columns.index(self.columns[run.start]) for run in self.runs), A.count]
+        groups = ([panel(j) for j in range(*pair)] for pair in itertools.pairwise(cuts))
         made = (bands.band(*itertools.chain(*x), lengths=tuple(map(len, x))) for x in groups)
         return [at_home(band, (FULL_HEIGHT, place)) for place, band in enumerate(made)]

@@ -10,23 +10,23 @@ from mgsolve.kernels.status import first_failure
 from mgsolve.kernels.tiles import concatenate, constant, diagonal
 
 
-def factor(A: Tiles, terms: int = 0) -> Factored:
-    """With ``terms`` the products are rough, and each step keeps its diagonal tile's inverse."""
-    if not terms and (fused := at_once("cholesky", A, dtype=A.dtype, kept=True)):
+def factor(A: Tiles, rough: bool = False) -> Factored:
+    """A ``rough`` factor is made by products in 16 bits, and has its diagonal tiles inverted."""
+    if not rough and (fused := at_once("cholesky", A, dtype=A.dtype, kept=True)):
         A[0, 0], code, size = fused
         return Factored(A, code, size)
     size = one_norm(A)
-    info, steps = {}, []
+    info = {}
     for k in range(A.count):
-        A[k, k], leaves, info[k] = potrf(A[k, k], A.rows[k], last=k == A.count - 1, rough=terms > 0)
-        steps.append((leaves,) if terms else ())
+        terms = 0 if not rough else 1 if k else 3  # The first columns tend to be far the largest.
+        A[k, k], leaves, info[k] = potrf(A[k, k], A.rows[k], last=k == A.count - 1, rough=rough)
         for i in range(k + 1, A.count):
             A[i, k] = trsm_below(A[i, k], A[k, k], leaves, terms=terms)  # Aik Lkk⁻ᴴ
         for j in range(k + 1, A.count):
             A[j, j] = herk(A[j, j], A[j, k], terms=terms)  # Ajj − Ljk Ljkᴴ
             for i in range(j + 1, A.count):
                 A[i, j] = gemm(A[i, j], A[i, k], A[j, k], transb="C", terms=terms)  # Aij − Lik Ljkᴴ
-    return Factored(A, first_failure(size, *info.values()), size, steps)
+    return Factored(A, first_failure(size, *info.values()), size)
 
 
 def one_norm(A: Tiles) -> Value:

@@ -16,16 +16,19 @@ from mgsolve.kernels.status import first_failure
 from mgsolve.kernels.tiles import concatenate, diagonal
 
 
-def factor(A: Tiles, terms: int = 0) -> Factored:
-    """With ``terms`` the products are rough."""
+def factor(A: Tiles, rough: bool = False) -> Factored:
+    """A ``rough`` factor is made by products in 16 bits."""
     if fused := at_once("lu", A, dtype=A.dtype, kept=True):
         A[0, 0], swaps, code, order, size = fused
         return Factored(A, code, size, [(swaps, order)])
+    terms = 3 if rough else 0  # The entries grow to about √n times A's, too much for one term.
     size, info, steps = norm(A), {}, []
     for k, start in enumerate(A.columns[:-1]):
         if k and start >= A.rows[-1]:
             break  # The rest of a wide matrix is all U.
-        A[0, k], swaps, order, leaves, info[k] = getrf(A[0, k], start, last=k == A.count - 1)
+        A[0, k], swaps, order, leaves, info[k] = getrf(
+            A[0, k], start, last=k == A.count - 1, rough=rough
+        )
         steps.append((swaps, order))
         for j in range(k + 1, A.count):
             A[0, j] = eliminate(A[0, j], A[0, k], order, start, leaves, terms=terms)  # Lk⁻¹ Pk Aj

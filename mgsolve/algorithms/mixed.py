@@ -6,6 +6,7 @@ tile is empty.
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,9 +22,8 @@ from mgsolve.flow.steering import Bundle, Crew, now, steered
 from mgsolve.kernels import equilibrate, krylov
 from mgsolve.kernels.tiles import block, concatenate, constant, diagonal, noise
 
+_STRIP = 512
 _SIDES = 128  # right-hand sides at a time, each of which keeps up to 80 vectors
-# Cholesky's entries do not grow, so float16 will do. LU's do, to some √n times the matrix's.
-_TERMS = {True: 1, False: 3}
 
 
 @dataclass(frozen=True)
@@ -64,31 +64,21 @@ class _Solver:
                 banding.hermitian,
                 self.scales if trans == "N" else equilibrate.transposed_scales(self.scales),
                 partial(banding.multiply, self.matrix, trans=trans),
-                partial(banding.solve, self.factor, trans=trans),
+                partial(banding.solve, self.factor, trans=trans, rough=True),
             )
             steps, x, r = refine(system, b)
             if x is not None:
                 return steps, x, r
             del system
             self._fall_back()
-        return steps, banding.solve(self.factor, b, trans), None
+        return steps, banding.solve(self.factor, b, trans, rough=False), None
 
     def _factor_roughly(self, A: Tiles) -> None:
         definite, single = self.method.banding.hermitian, "F" if A.dtype.kind == "c" else "f"
-        S = Tiles(A.rows, A.columns, single, placed=True)
-        if definite:
-            rows = equilibrate.diagonal_scales(*(diagonal(A[k, k], 0) for k in range(A.count)))
-            for position in A.values:
-                S[position] = equilibrate.narrow_tile(A[position], rows, A.span(*position), single)
-            columns = rows
-        else:
-            rows, parts = equilibrate.row_scales(*map(equilibrate.row_sums, A.values.values())), {}
-            for j in range(A.count):
-                S[0, j], parts[j] = equilibrate.narrow_column(A[0, j], rows, single)
-            columns = concatenate(*parts.values())
-        F = (cholesky if definite else lu).factor(S, _TERMS[definite])
+        S, rows, columns = (_narrow_hermitian if definite else _narrow_general)(A, single)
+        F = (cholesky if definite else lu).factor(S, rough=True)
         if not now(F.info).any():
-            self.factor, self.info = self.method.banding.of_factor(F), F.info
+            self.factor, self.info = self.method.banding.of_factor(F, rough=True), F.info
             self.scales = equilibrate.pack(rows, columns, F.norm)
 
     def _fall_back(self) -> None:
@@ -96,7 +86,27 @@ class _Solver:
         A = banding.tiles(self.matrix, self.method.dtype)
         A.placed = True
         F = (cholesky if banding.hermitian else lu).factor(A)
-        self.factor, self.info = banding.of_factor(F), F.info
+        self.factor, self.info = banding.of_factor(F, rough=False), F.info
+
+
+def _narrow_hermitian(A: Tiles, dtype: str) -> tuple[Tiles, Value, Value]:
+    """D A D, and D twice. A strip is split off the first tile, for the most careful products."""
+    scales = equilibrate.diagonal_scales(*(diagonal(A[k, k], 0) for k in range(A.count)))
+    edges = tuple(sorted({*A.rows, min(A.rows[1] // 4, _STRIP)}))
+    S, extra = Tiles(edges, edges, dtype, placed=True), len(edges) - len(A.rows)
+    for j, i in itertools.combinations_with_replacement(range(S.count), 2):
+        source = max(i - extra, 0), max(j - extra, 0)
+        S[i, j] = equilibrate.narrow_tile(A[source], scales, A.span(*source), S.span(i, j), dtype)
+    return S, scales, scales
+
+
+def _narrow_general(A: Tiles, dtype: str) -> tuple[Tiles, Value, Value]:
+    """R A C, R and C."""
+    rows = equilibrate.row_scales(*map(equilibrate.row_sums, A.values.values()))
+    S, columns = Tiles(A.rows, A.columns, dtype, placed=True), {}
+    for j in range(A.count):
+        S[0, j], columns[j] = equilibrate.narrow_column(A[0, j], rows, dtype)
+    return S, rows, concatenate(*columns.values())
 
 
 def solve_once(A: Tiles, b: Value, method: Method) -> Bundle:

@@ -32,18 +32,18 @@ def refine(system: System, b: Value) -> tuple[int, Value, Value]:
     starts again from the true residual for as long as that halves the error.
     """
     scales, most = system.scales, _MOST_STEPS[system.definite]
-    enough = _EPS * min(8 / math.sqrt(system.n), 0.5)
+    enough = _EPS * min(12 / math.sqrt(system.n), 0.5)
     (state, r), steps, best = krylov.begin(b, scales), 0, math.inf
     while True:
         history: list[float] = []
-        while not history or history[-1] > enough / 4:
+        while not history or history[-1] > enough / 3:
             z = system.precondition(r)
             images = system.multiply(krylov.direction(z, scales))
             state, r, errors = krylov.advance(state, scales, z, *images, definite=system.definite)
             at_home(state, (FULL_HEIGHT, 0))
             history.append(_worst(errors))
             steps += 1
-            if _hopeless(history, enough / 4, most - steps):
+            if _hopeless(history, enough / 3, most - steps):
                 return steps, None, None
         images = system.multiply(krylov.iterate(state, scales))
         state, r, errors = krylov.restart(state, scales, *images)

@@ -90,6 +90,12 @@ class Backend(Protocol):
         A singular matrix is factored to the end. One marked NOT_FINITE gets no swaps.
         """
 
+    def rough_getrf(self, a: Array, out: Array) -> Array:
+        """Write a rough L and U of the single-precision ``a`` to ``out``, and return its row order.
+
+        It is None, with nothing done, if ``getrf`` is as quick. A zero pivot gives inf or NaN.
+        """
+
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
         """Screen ``a`` and return a⁻¹b and info, with NaN for a failure. It keeps no factor."""
 

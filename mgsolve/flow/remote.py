@@ -9,16 +9,17 @@ from __future__ import annotations
 
 import asyncio
 import math
+import threading
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from dask.task_spec import Task, TaskRef
-from distributed import Client, Future, get_worker, wait, worker_client
+from distributed import Client, Future, get_worker, worker_client
 from distributed.utils import thread_state
 
 from mgsolve.flow import order
@@ -51,9 +52,11 @@ class Location:
 class Session:
     """The calls of one thread of a program, which run on the workers numbered in ``team``."""
 
-    def __init__(self, client: Client, crew: Crew, team: range, owner: Any) -> None:
+    def __init__(
+        self, client: Client, crew: Crew, team: range, owner: Any, held: weakref.WeakSet[Future]
+    ) -> None:
         self.team = team
-        self._client, self._crew, self._owner = client, crew, owner
+        self._client, self._crew, self._owner, self._held = client, crew, owner, held
         label = owner.key[0].partition("-")[0]
         self._name, self._serial = f"{label}-{uuid.uuid4().hex}", 0
 
@@ -62,18 +65,20 @@ class Session:
     def open(cls, crew: Crew) -> Iterator[Session]:
         owner = _running_task()
         with worker_client() as client:
-            session = cls(client, crew, range(crew.workers), owner)
+            session = cls(client, crew, range(crew.workers), owner, weakref.WeakSet())
             token = SESSION.set(session)
             try:
                 yield session
             finally:
                 SESSION.reset(token)
+                for future in list(session._held):  # An error's traceback would keep them.
+                    future.release()
 
     def divide(self, shares: list[float]) -> list[Session]:
         """Two sessions, with about these shares of the team."""
         cut = min(max(round(len(self.team) * shares[0] / sum(shares)), 1), len(self.team) - 1)
         teams = self.team[:cut], self.team[cut:]
-        return [Session(self._client, self._crew, team, self._owner) for team in teams]
+        return [Session(self._client, self._crew, team, self._owner, self._held) for team in teams]
 
     def gather(self, ref: Ref) -> Any:
         self.finish([ref])
@@ -83,13 +88,16 @@ class Session:
         """Compute these, and raise the error of any that fails."""
         self._submit(refs)
         futures = [ref.node.hold for ref in refs if ref.node.hold is not None]
-        while not all(future.done() for future in futures):
-            if self._owner.state == "cancelled":
-                raise RuntimeError("The result is no longer wanted.")
-            with suppress(TimeoutError):
-                wait(futures, timeout=_PATIENCE)
+        finished = threading.Semaphore(0)
         for future in futures:
-            if future.status != "finished":
+            future.add_done_callback(lambda _: finished.release())
+        for _ in futures:
+            while self._owner.state != "cancelled" and not finished.acquire(timeout=_PATIENCE):
+                pass
+        if self._owner.state == "cancelled":
+            raise RuntimeError("The result is no longer wanted.")
+        for future in futures:
+            if future.status in ("error", "cancelled"):
                 future.result()
 
     def hand_over(self, results: Sequence[Ref]) -> tuple[tuple[Location, Any], ...]:
@@ -106,6 +114,7 @@ class Session:
             futures = self._client.get(tasks, [node.key for node in alive], sync=False)
             for node, future in zip(alive, futures, strict=True):
                 node.hold = future
+            self._held.update(futures)
 
     def _write(self, refs: Sequence[Ref]) -> tuple[dict[Any, Any], list[Any], list[Future]]:
         """Each node then stands for its task, and no longer keeps those that led to it alive."""

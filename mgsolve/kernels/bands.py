@@ -1,7 +1,7 @@
 """Products and solves with a band: a run of block columns that one task works through.
 
 A band is a tuple of panels. Each is a matrix's tiles from the top, or for a Hermitian one from the
-diagonal down; in a factor, what the step kept besides comes first. ``edges`` are their columns'.
+diagonal down. ``start`` is its first column.
 """
 
 import itertools
@@ -11,10 +11,9 @@ from typing import Any
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
-from mgsolve.kernels import columns
+from mgsolve.kernels.leaves import invert_whole
 
 Band = tuple[tuple[Array, ...], ...]
-Edges = tuple[int, ...]
 
 
 @kernel()
@@ -29,20 +28,20 @@ def tile_of(panels: Band, j: int, i: int) -> Array:
 
 
 @kernel()
-def multiply(panels: Band, x: Array, *, edges: Edges, trans: str) -> Array:
+def multiply(panels: Band, x: Array, *, start: int, trans: str) -> Array:
     """The band's part of op(A) x."""
     backend, (x, y) = backend_of(x), _negated_and_zero(x)
-    for (column,), own in zip(panels, _spans(edges), strict=True):
+    for (column,), own in zip(panels, _spans(panels, start), strict=True):
         into, of = (y, x[..., own, :]) if trans == "N" else (y[..., own, :], x)
         backend.gemm(into, column, of, into, transa=trans)
     return y
 
 
 @kernel()
-def multiply_hermitian(panels: Band, x: Array, *, edges: Edges, trans: str) -> Array:
+def multiply_hermitian(panels: Band, x: Array, *, start: int, trans: str) -> Array:
     """The same where the diagonal tiles are whole, and the others stand for their mirrors too."""
     backend, (x, y) = backend_of(x), _negated_and_zero(x)
-    for tiles, own in zip(panels, _spans(edges), strict=True):
+    for tiles, own in zip(panels, _spans(panels, start), strict=True):
         mine = y[..., own, :]
         for tile, rows in _downwards(tiles, own.start):
             theirs = y[..., rows, :]
@@ -52,34 +51,49 @@ def multiply_hermitian(panels: Band, x: Array, *, edges: Edges, trans: str) -> A
     return y
 
 
+@kernel(outputs=2)
+def invert_diagonal(panel: Array, start: int) -> tuple[Array, Array]:
+    """The inverses of L and U in a panel's diagonal block. Substitution is slow for a vector."""
+    own = panel[..., start : start + panel.shape[-1], :]
+    return invert_whole(own, "unit"), invert_whole(own.swapaxes(-1, -2), "lower").swapaxes(-1, -2)
+
+
 @kernel()
-def sweep_lu(panels: Band, x: Array, *, edges: Edges, trans: str, forward: bool) -> Array:
-    steps = list(zip(panels, edges, strict=False))
-    for (order, panel), start in steps if forward else reversed(steps):
-        if trans == "N":
-            x = (
-                columns.eliminate(x, panel, order, start)
-                if forward
-                else columns.substitute(x, panel, start)
-            )
-        elif forward:
-            x = columns.substitute_transposed(x, panel, start, trans)
+def sweep_lu(
+    panels: Band, x: Array, *, start: int, trans: str, forward: bool, rough: bool
+) -> Array:
+    """Through L or through U. A panel is its row order, if ``rough`` those inverses, and itself."""
+    backend, lower = backend_of(x), forward == (trans == "N")
+    x, steps = backend.copy(x), list(zip(panels, _spans(panels, start), strict=True))
+    for (order, *inverses, panel), own in steps if forward else reversed(steps):
+        x = backend.permute(x, order) if lower and forward else x
+        beside = slice(own.stop, None) if lower else slice(own.start)
+        mine, theirs, block = x[..., own, :], x[..., beside, :], panel[..., beside, :]
+        if trans != "N" and block.size:
+            backend.gemm(mine, block, theirs, mine, transa=trans)
+        if rough:
+            backend.copy(backend.matmul(inverses[not lower], mine, transa=trans), out=mine)
         else:
-            x = columns.eliminate_transposed(x, panel, order, start, trans)
+            backend.trsm(panel[..., own, :], mine, lower=lower, trans=trans, unit=lower)
+        if trans == "N" and block.size:
+            backend.gemm(theirs, block, mine, theirs)
+        x = backend.permute(x, order, inverse=True) if lower and not forward else x
     return x
 
 
 @kernel()
-def sweep_cholesky(panels: Band, x: Array, *, edges: Edges, trans: str, forward: bool) -> Array:
-    """A panel begins with its diagonal tile's inverse as one leaf, or with that tile itself."""
+def sweep_cholesky(
+    panels: Band, x: Array, *, start: int, trans: str, forward: bool, rough: bool
+) -> Array:
+    """Through L or through Lᴴ. A ``rough`` factor's diagonal tiles are inverted."""
     backend = backend_of(x)
-    x, steps = backend.copy(x), list(zip(panels, _spans(edges), strict=True))
+    x, steps = backend.copy(x), list(zip(panels, _spans(panels, start), strict=True))
     for (head, *tiles), own in steps if forward else reversed(steps):
         mine, op = x[..., own, :], "N" if forward else "C"
         for tile, rows in () if forward else _downwards(tiles, own.stop):
             backend.gemm(mine, tile, x[..., rows, :], mine, transa="C")
-        if head.ndim > x.ndim:
-            backend.copy(backend.matmul(head[0], mine, transa=op), out=mine)
+        if rough:
+            backend.copy(backend.matmul(head, mine, transa=op), out=mine)
         else:
             backend.trsm(head, mine, trans=op)
         for tile, rows in _downwards(tiles, own.stop) if forward else ():
@@ -88,7 +102,8 @@ def sweep_cholesky(panels: Band, x: Array, *, edges: Edges, trans: str, forward:
     return x
 
 
-def _spans(edges: Edges) -> list[slice]:
+def _spans(panels: Band, start: int) -> list[slice]:
+    edges = itertools.accumulate((panel[-1].shape[-1] for panel in panels), initial=start)
     return [slice(*span) for span in itertools.pairwise(edges)]
 
 

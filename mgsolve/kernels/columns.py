@@ -15,19 +15,24 @@ from mgsolve.kernels.tiles import from_diagonal
 
 
 @kernel(outputs=5, flops=flops.getrf, trim=from_diagonal)
-def getrf(column: Array, start: int, last: bool = True) -> tuple[Array, ...]:
+def getrf(column: Array, start: int, last: bool = True, rough: bool = False) -> tuple[Array, ...]:
     """The panel, its pivots, the row order they give, the inverses of L's leaves, and info.
 
-    All count from the top row. The ``last`` panel updates nothing, and needs no leaves.
+    All count from the top row. The ``last`` panel updates nothing, and needs no leaves. A
+    ``rough`` one may have no pivots, and no code.
     """
     backend, info = backend_of(column), no_failures(column)
-    panel = backend.copy(column)
-    pivots = backend.getrf(panel[..., start:, :], info)
-    order = backend.permutation(pivots, panel.shape[-2] - start)
+    panel, pivots = backend.empty(column.shape, column.dtype), None
+    order = backend.rough_getrf(column[..., start:, :], panel[..., start:, :]) if rough else None
+    if order is None:
+        pivots = backend.getrf(backend.copy(column, out=panel)[..., start:, :], info)
+        pivots, order = pivots + start, backend.permutation(pivots, panel.shape[-2] - start)
+    else:
+        backend.copy(column[..., :start, :], out=panel[..., :start, :])
     if start:
         xp = backend.xp
         above = xp.broadcast_to(xp.arange(start, dtype=order.dtype), (*info.shape, start))
-        pivots, order = pivots + start, xp.concatenate([above, order + start], axis=-1)
+        order = xp.concatenate([above, order + start], axis=-1)
     leaves = None if last else invert_leaves(panel[..., _rows(panel, start)[1], :], "unit")
     return panel, pivots, order, leaves, shifted(info, start)
 

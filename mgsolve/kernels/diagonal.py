@@ -4,7 +4,7 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
-from mgsolve.kernels.leaves import invert_leaves, invert_whole
+from mgsolve.kernels.leaves import invert_cholesky, invert_leaves
 from mgsolve.kernels.status import first_zero, no_failures, shifted
 
 
@@ -12,12 +12,15 @@ from mgsolve.kernels.status import first_zero, no_failures, shifted
 def potrf(a: Array, start: int, last: bool = True, rough: bool = False) -> tuple[Array, ...]:
     """L with a = L Lᴴ, the inverses of its leaves unless it is the ``last``, and info.
 
-    A ``rough`` factor always has an inverse, as one leaf.
+    A ``rough`` factor is never formed. Its inverse stands in its place, and is its only leaf.
     """
     backend, info = backend_of(a), no_failures(a)
+    if rough:
+        invert_cholesky(a, inverse := backend.xp.zeros(a.shape, a.dtype).swapaxes(-1, -2), info)
+        return inverse, inverse[None], info
     factor = backend.copy(a, part="hermitian")
     backend.potrf(factor, info)
-    leaves = invert_whole(factor) if rough else None if last else invert_leaves(factor, "lower")
+    leaves = None if last else invert_leaves(factor, "lower")
     return factor, leaves, shifted(info, start)
 
 

@@ -8,6 +8,7 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
 from mgsolve.flow.record import kernel
+from mgsolve.kernels.tiles import Span
 
 
 @kernel(small=True)
@@ -28,9 +29,11 @@ def row_scales(*sums: Array) -> Array:
 
 
 @kernel()
-def narrow_tile(tile: Array, scales: Array, span: tuple[int, int, int, int], dtype: Any) -> Array:
-    top, bottom, left, right = span
-    return backend_of(tile).scale(tile, scales[..., top:bottom], scales[..., left:right], dtype)
+def narrow_tile(tile: Array, scales: Array, span: Span, wanted: Span, dtype: Any) -> Array:
+    """The part ``wanted`` of D A D, from the ``tile`` of A that has the ``span``."""
+    top, bottom, left, right = wanted
+    part = tile[..., top - span[0] : bottom - span[0], left - span[2] : right - span[2]]
+    return backend_of(tile).scale(part, scales[..., top:bottom], scales[..., left:right], dtype)
 
 
 @kernel(outputs=2)

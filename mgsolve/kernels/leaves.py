@@ -16,7 +16,7 @@ _FEWEST = 4
 
 def invert_leaves(a: Array, part: Part) -> Array:
     """A stack of the inverses, or None where substitution is better."""
-    if (blocks := _leaves(a, part)) is None:
+    if (blocks := _leaves(a, part, backend_of(a).leaf)) is None:
         return None
     inverses = _inverse(blocks)
     lengths = (abs(inverses) ** 2).sum(-1)
@@ -24,11 +24,11 @@ def invert_leaves(a: Array, part: Part) -> Array:
     return inverses if growth <= _MOST_GROWTH**2 else None
 
 
-def invert_whole(a: Array) -> Array:
-    """The inverse as a stack of one leaf, to about single precision and however poor it is."""
-    backend, blocks = backend_of(a), _leaves(a, "lower")
+def invert_whole(a: Array, part: Part) -> Array:
+    """The inverse, to about single precision and however poor it is."""
+    backend, blocks = backend_of(a), _leaves(a, part, 2 * backend_of(a).leaf)
     if blocks is None:
-        return _inverse(a)[None]
+        return _inverse(backend.copy(a, part=part))
     size, inverses, out = blocks.shape[-1], _inverse(blocks), backend.empty(a.shape, a.dtype)
     out.swapaxes(-1, -2).fill(0)
 
@@ -47,7 +47,24 @@ def invert_whole(a: Array) -> Array:
         backend.gemm(corner, out[lower, lower], inner, corner, terms=3)
 
     fill(0, len(blocks))
-    return out[None]
+    return out
+
+
+def invert_cholesky(a: Array, out: Array, info: Array) -> None:
+    """Put a rough L⁻¹ in the zeros ``out``, where a = L Lᴴ. A code says only that it failed."""
+    backend, half = backend_of(a), a.shape[-1] // 32 * 16
+    if not backend.leaf or a.shape[-1] <= _FEWEST * backend.leaf:
+        backend.potrf(factor := backend.copy(a, part="hermitian"), info)
+        backend.copy(_inverse(factor), out=out)
+        return
+    upper, lower = slice(half), slice(half, None)
+    first, second, corner = out[..., upper, upper], out[..., lower, lower], out[..., lower, upper]
+    invert_cholesky(a[..., upper, upper], first, info)
+    below = backend.matmul(a[..., lower, upper], first, transb="C", terms=1)
+    rest = backend.empty(second.shape, a.dtype)
+    backend.gemm(a[..., lower, lower], below, below, rest, transb="C", terms=1)
+    invert_cholesky(rest, second, info)
+    backend.gemm(corner, second, backend.matmul(below, first, terms=1), corner, terms=1)
 
 
 def solve_by_leaves(a: Array, leaves: Array, b: Array, out: Array, terms: int) -> None:
@@ -63,9 +80,8 @@ def solve_by_leaves(a: Array, leaves: Array, b: Array, out: Array, terms: int) -
         backend.matmul(inverse, rest, out=out[..., own, :], terms=terms if len(leaves) == 1 else 0)
 
 
-def _leaves(a: Array, part: Part) -> Array:
+def _leaves(a: Array, part: Part, size: int) -> Array:
     backend, n = backend_of(a), a.shape[-1]
-    size = backend.leaf
     if not size or a.shape != (n, n) or n < _FEWEST * size or n % size:
         return None
     blocks = backend.empty((n // size, size, size), a.dtype)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import fused, lu, products, qr, routines, spectral
+from mgsolve.backends.cuda import fused, lu, products, qr, routines, spectral, tall_lu
 from mgsolve.backends.cuda.bindings import guarded
 from mgsolve.backends.cuda.launch import block_size, launch
 from mgsolve.backends.cuda.memory import CACHES, KEPT_BYTES, Borrower
@@ -113,8 +113,16 @@ class CudaBackend:
 
     def permute(self, a: Array, order: Array, dtype: Any = None, *, inverse: bool = False) -> Array:
         out = self.empty(a.shape, a.dtype if dtype is None else dtype)
-        self._copy(out, a, order=cupy.ascontiguousarray(order), inverse=inverse)
+        if a.ndim == 2 and a.size and a.dtype == out.dtype and not inverse:
+            self._gather(out, a, cupy.ascontiguousarray(order))
+        else:
+            self._copy(out, a, order=cupy.ascontiguousarray(order), inverse=inverse)
         return out
+
+    def _gather(self, out: Array, a: Array, rows: Array) -> None:
+        arguments, run = (Stack(out), Stack(a), *out.shape, rows), 8 * block_size(self._device)
+        items = out.shape[0] * max(out.shape[1], 8)
+        launch(self._device, "copy.gather_rows", a.dtype, *arguments, items=items, per_block=run)
 
     def _copy(
         self,
@@ -166,6 +174,9 @@ class CudaBackend:
         if a.size:
             lu.getrf(self._context, Stack(a), pivots, info)
         return pivots
+
+    def rough_getrf(self, a: Array, out: Array) -> Array:
+        return tall_lu.getrf(self, a, out)
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
         if results := self.fused("solve", a, b, dtype=dtype):

@@ -104,14 +104,22 @@ def ordinal_of_stream(stream: int) -> int:
         library.cuCtxPopCurrent_v2(ctypes.byref(context))
 
 
-def launch(function: int, blocks: int, threads: int, shared: int, stream: int, data: bytes) -> str:
-    """Start a kernel whose arguments are packed in ``data``. Return the error's name, if any."""
+def launch(
+    function: int, blocks: int, threads: int, shared: int, stream: int, data: bytes, together: bool
+) -> str:
+    """Start a kernel whose arguments are packed in ``data``. Return the error's name, if any.
+
+    With ``together`` all of its blocks are resident at once, and it takes ``data`` as one struct.
+    """
     size = ctypes.c_size_t(len(data))
     # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END
     extra = _Extra(1, data, 2, ctypes.addressof(size), 0)
     grid = blocks, 1, 1, threads, 1, 1, shared
     handles = ctypes.c_void_p(function), ctypes.c_void_p(stream)
-    status = _library().cuLaunchKernel(handles[0], *grid, handles[1], None, extra)
+    if together:
+        status = _library().cuLaunchCooperativeKernel(handles[0], *grid, handles[1], _Extra(data))
+    else:
+        status = _library().cuLaunchKernel(handles[0], *grid, handles[1], None, extra)
     return _name(status) if status else ""
 
 

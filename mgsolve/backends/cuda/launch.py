@@ -52,7 +52,7 @@ def suits_one_block(a: Stack) -> bool:
     return a.m * a.n <= min(64 + 4 * a.count, 1024) ** 2
 
 
-def block_per_matrix(device: Device, a: Stack) -> dict[str, int]:
+def block_per_matrix(device: Device, a: Stack) -> dict[str, Any]:
     """``launch``'s options for such a kernel."""
     threads = device.warp_size if a.m * a.n <= 1024 else block_size(device)
     return {"items": a.count, "per_block": 1, "threads": threads}
@@ -67,19 +67,22 @@ def launch(
     per_block: int | None = None,
     threads: int | None = None,
     shared: int = 0,
+    together: bool = False,
     **constants: int,
 ) -> None:
     """Run the kernel ``template.function`` on the current stream, over ``items`` pieces of work.
 
     A block takes ``per_block`` of them at a time, by default one for each thread. ``constants`` are
-    the macros for which the template is compiled.
+    the macros for which the template is compiled. For ``together`` see ``driver.launch``.
     """
     if items == 0:
         return
     threads = threads or block_size(device)
     blocks = min(-(-items // (per_block or threads)), most_blocks(device, threads))
     kernel = guarded(name, lambda: _kernel(name, dtype, device.ordinal, **constants))
-    start(device, kernel, blocks, threads, shared, cupy.cuda.get_current_stream(), arguments)
+    start(
+        device, kernel, blocks, threads, shared, cupy.cuda.get_current_stream(), arguments, together
+    )
 
 
 def start(
@@ -90,6 +93,7 @@ def start(
     shared: int,
     stream: Any,
     arguments: tuple[Any, ...],
+    together: bool = False,
 ) -> None:
     """Every argument is made of 64-bit words: a Stack is a View, and None a null pointer.
 
@@ -102,5 +106,5 @@ def start(
         else:
             words.append(x.data.ptr if isinstance(x, cupy.ndarray) else x or 0)
     data = struct.pack(f"{len(words)}q", *words)
-    if error := driver.launch(kernel.handle, blocks, threads, shared, stream.ptr, data):
+    if error := driver.launch(kernel.handle, blocks, threads, shared, stream.ptr, data, together):
         raise DeviceError(f"Launching {kernel.name}", error, str(device))

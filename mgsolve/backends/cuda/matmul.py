@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from mgsolve.backends.cuda.context import Context
 
 CAPACITY = 64
-BACK = True
 _BACKGROUND_SIDE = 2048
 
 
@@ -111,7 +110,7 @@ class MatmulPlans:
             alpha, beta = (np.array(sign, out.dtype) for sign in signs)
             workspace = context._scratch.device("workspace", int(plan.choice.workspace_size))
             of_a, of_b, of_c, of_out = plan.layouts
-            large = BACK and min(out.m, out.n) >= _BACKGROUND_SIDE
+            large = min(out.m, out.n) >= _BACKGROUND_SIDE
             with context._in_background() if large else nullcontext(context.stream) as stream:
                 call(
                     lt.matmul,

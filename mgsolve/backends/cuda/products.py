@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-from cupy.lib.stride_tricks import as_strided
 
 from mgsolve.backends.cuda import halves, routines
 from mgsolve.backends.cuda.stack import Stack
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
     from mgsolve.backends.cuda.context import Context
 
 _LARGE = 1 << 20  # entries of a result that is worth a cuBLASLt plan even in place
-_SMALLEST_HALF = 512
-HALVES = True
 
 
 def multiply(
@@ -42,24 +39,9 @@ def multiply(
 
 
 def herk(context: Context, c: Array, a: Array) -> None:
-    """cuBLAS's own is a sixth slower than its product, so a large triangle is cut into squares."""
-    n = size = c.shape[-1]
-    if not HALVES or c.ndim > 2 or n < 8 * _SMALLEST_HALF or n % _SMALLEST_HALF:
-        routines.herk(context, Stack(c), readable(context, a, c.dtype))
-        return
-
-    def subtract(step: int, side: int) -> None:
-        """The squares of this side in the bottom left corners of the diagonal's blocks."""
-        count, depth, offset = n // step, a.shape[-1], step - side
-        out = as_strided(c[offset:], (count, side, side), (step * sum(c.strides), *c.strides))
-        shape, strides = (count, side, depth), (step * a.strides[0], *a.strides)
-        rows, columns = (as_strided(x, shape, strides) for x in (a[offset:], a))
-        multiply(context, out, rows, columns, out, "NC", 0)
-
-    while size // 2 >= _SMALLEST_HALF * 3 // 4:
-        subtract(size, size // 2)
-        size //= 2
-    subtract(size, size)
+    real = c.dtype.kind == "f"
+    given = _operand(context, a, "N", c.dtype) if real else (readable(context, a, c.dtype), "N")
+    routines.herk(context, Stack(c), *given)
 
 
 def readable(context: Context, a: Array, dtype: np.dtype) -> Stack:

@@ -108,14 +108,22 @@ def gemm(
         )
 
 
-def herk(context: Context, c: Stack, a: Stack) -> None:
+def herk(context: Context, c: Stack, a: Stack, trans: str) -> None:
+    """c −= op(a) op(a)ᴴ, where only a real ``a`` may be transposed."""
     if is_batch(c.count, c.m * c.n):
-        gemm(context, c, a, a, "N", "C")  # cuBLAS has no batched herk.
+        gemm(context, c, a, a, trans, "C" if trans == "N" else "N")  # cuBLAS has no batched herk.
         return
     real = np.finfo(c.dtype).dtype
     minus, plus = np.array(-1, real), np.array(1, real)
     routine = typed(cublas, "syrk_64" if real == c.dtype else "herk_64", c.dtype)
-    head = context.cublas, _LOWER, OPERATION["N"], c.n, a.n, minus.ctypes.data
+    head = (
+        context.cublas,
+        _LOWER,
+        OPERATION[trans],
+        c.n,
+        a.n if trans == "N" else a.m,
+        minus.ctypes.data,
+    )
     for i in range(c.count):
         call(routine, *head, a.address(i), a.across, plus.ctypes.data, c.address(i), c.across)
 

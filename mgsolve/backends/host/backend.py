@@ -83,6 +83,9 @@ class HostBackend:
         pivots[info.ravel() == NOT_FINITE] = np.arange(steps)
         return pivots.reshape(*info.shape, steps)
 
+    def rough_getrf(self, a: Array, out: Array) -> Array:
+        return None
+
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
         info = np.zeros(a.shape[:-2], np.int32)
         lu, x = self.copy(a, dtype, info=info), self.copy(b, dtype)

@@ -65,3 +65,20 @@ extern "C" __global__ void blank(T* a, const int* info, i64 singular, i64 count,
 extern "C" __global__ void list_addresses(T** addresses, T* first, i64 step, i64 count) {
     FOR_EACH_THREAD(matrix, count) addresses[matrix] = first + matrix * step;
 }
+
+// Row i of one column-major matrix from row order[i] of another, at the speed of a plain copy.
+extern "C" __global__ void gather_rows(View out, View a, i64 m, i64 n, const int* order) {
+    const int GROUP = 8;
+    const i64 runs = (m + blockDim.x - 1) / blockDim.x;
+    FOR_EACH_BLOCK(piece, runs * ((n + GROUP - 1) / GROUP)) {
+        const i64 i = piece % runs * blockDim.x + threadIdx.x, first = piece / runs * GROUP;
+        if (i >= m) continue;
+        const i64 source = order[i];
+        T x[GROUP];
+#pragma unroll
+        for (int j = 0; j < GROUP; ++j) x[j] = a(0, source, min(first + j, n - 1));
+#pragma unroll
+        for (int j = 0; j < GROUP; ++j)
+            if (first + j < n) out(0, i, first + j) = x[j];
+    }
+}

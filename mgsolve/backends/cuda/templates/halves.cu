@@ -21,7 +21,8 @@ void put(Half* out, i64 term, float x) {
     if constexpr (TERMS == 1) {
         *out = to_float16(x);
     } else {
-        const Half high = to_bfloat16(x), low = to_bfloat16(x - __uint_as_float(unsigned(high) << 16));
+        const Half high = to_bfloat16(x),
+                   low = to_bfloat16(x - __uint_as_float(unsigned(high) << 16));
         out[0] = LEFT ? low : high;
         out[term] = LEFT ? high : low;
         out[2 * term] = high;

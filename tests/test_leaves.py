@@ -1,0 +1,106 @@
+"""Triangular solves by the inverses of diagonal blocks, and the large products around them."""
+
+import numpy as np
+import pytest
+
+import mgsolve as mg
+from mgsolve.backends import HOST, select
+from mgsolve.kernels.leaves import invert_cholesky, invert_leaves, invert_whole
+from tests.matrices import adjoint, cholesky_ratio, gaussian, host, lu_ratio, op, positive, tiles
+
+
+@pytest.fixture
+def leaf(device, monkeypatch):
+    """The GPU's own size. The host has none, and gets a small one."""
+    monkeypatch.setattr(HOST, "leaf", 8)
+    return select(device).leaf
+
+
+def on(device, work, *arrays):
+    backend = select(device)
+    return backend.run(lambda: work(*map(backend.adopt, arrays)), wait=True)
+
+
+def test_factors_are_as_good_as_by_substitution(leaf, dtype):
+    n = 5 * leaf + 3
+    a, general = positive((n, n), dtype), gaussian((n, n), dtype)
+    with tiles(4 * leaf):
+        lower, f = host(mg.cholesky(a)), mg.LU(general).persist()
+    assert cholesky_ratio(a, lower) < 1
+    assert lu_ratio(general, host(f.lu), host(f.piv)) < 1
+
+
+def test_poor_leaves_are_not_used(device, leaf):
+    n = 4 * leaf
+    good = np.eye(n) + np.tril(gaussian((n, n)), -1) / leaf
+    assert on(device, lambda a: invert_leaves(a, "lower"), good).shape == (4, leaf, leaf)
+    poor = good.copy()
+    poor[-8:, -8:] = np.eye(8) - 4 * np.tri(8, k=-1)
+    for a in poor, good * 1e200, good * np.nan:
+        assert on(device, lambda a: invert_leaves(a, "lower"), a) is None
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_whole_inverses(device, leaf, dtype):
+    def both(a, lower):
+        out, info = (select(device).xp.zeros(*x) for x in ((a.shape, a.dtype), ((), np.int32)))
+        invert_cholesky(a, out.T, info)
+        return out.T, invert_whole(lower, "lower")
+
+    a = positive((8 * leaf, 8 * leaf), dtype)
+    lower = np.linalg.cholesky(a)
+    for inverse, limit in zip(on(device, both, a, lower), (1e-3, 1e-5), strict=True):
+        assert abs(host(inverse) @ lower - np.eye(len(a))).max() < limit
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("shape", [(128, 128), (1000, 384), (5001, 1024), (30_000, 256)])
+def test_the_rough_panel(cupy, dtype, shape):
+    def work(a):
+        return (out := backend.empty(a.shape, a.dtype)), backend.rough_getrf(a, out)
+
+    a, backend = gaussian(shape, dtype), select("gpu")
+    lu, order = map(host, on("gpu", work, a))
+    lower = np.tril(lu, -1) + np.eye(*shape, dtype=dtype)
+    assert sorted(order) == list(range(len(a)))
+    assert abs(lower).max() <= (1.42 if dtype == "complex64" else 1.0001)
+    assert np.linalg.norm(a[order] - lower @ np.triu(lu[: shape[1]])) < 2e-4 * np.linalg.norm(a)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("trans", ["NN", "NC", "TN", "CT"])
+@pytest.mark.parametrize("order", "CF")
+def test_rough_products(cupy, dtype, trans, order):
+    backend, (m, n, k) = select("gpu"), (1101, 1032, 1027)
+    c, a, b = gaussian((m, n), dtype), gaussian((m, k), dtype, 1), gaussian((k, n), dtype, 2)
+    wanted = a.astype(complex) @ b.astype(complex)
+
+    def errors(*operands):
+        for terms in 0, 3, 1:
+            options = {"transa": trans[0], "transb": trans[1], "terms": terms}
+            backend.gemm(*operands, out := backend.empty(c.shape, c.dtype), **options)
+            for product in c - host(out), host(backend.matmul(*operands[1:], **options)):
+                yield np.linalg.norm(product - wanted) / np.linalg.norm(wanted)
+
+    given = (np.array(x, order=order) for x in (c, op(a, trans[0]), op(b, trans[1])))
+    exact, three, one = np.reshape(on("gpu", lambda *x: list(errors(*x)), *given), (3, 2))
+    assert (exact < 2e-6).all(), "the default must not round its operands"
+    assert ((exact < three) & (three < 2e-5)).all()
+    assert ((one > 1e-4) & (one < 5e-4)).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("factor", [mg.Cholesky, mg.LU])
+def test_mixed_precision_on_the_tensor_cores(cupy, factor, dtype):
+    n = 5003
+    a, b = cupy.asarray(gaussian((n, n), dtype)), cupy.asarray(gaussian(n, dtype, 1))
+    a = a @ adjoint(a) + n / 100 * cupy.eye(n) if factor is mg.Cholesky else a
+    with tiles(2048):
+        f = factor(a, precision="mixed").persist()
+    x, steps, error, fell_back = (y.compute() for y in f.refine(b))
+    assert not fell_back
+    assert steps > 2
+    assert max(error, abs(b - a @ x).sum() / abs(a).sum(0).max() / abs(x).sum()) < 1e-16

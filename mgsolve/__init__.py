@@ -20,11 +20,13 @@ from mgsolve.linalg import (
     eigh,
     eigvalsh,
     inv,
+    polar,
     qr,
     slogdet,
     solve,
     solve_triangular,
     svd,
+    svd_truncated,
     svdvals,
 )
 from mgsolve.runtime.clusters import cluster, setup
@@ -57,12 +59,14 @@ __all__ = [
     "lstsq",
     "matrix_rank",
     "pinv",
+    "polar",
     "qr",
     "setup",
     "slogdet",
     "solve",
     "solve_triangular",
     "svd",
+    "svd_truncated",
     "svdvals",
 ]
 

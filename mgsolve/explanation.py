@@ -13,6 +13,7 @@ _MEANINGS = {
     "batched": "one task for each chunk of whole matrices",
     "blocked": "a task for each step on a tile",
     "tree": "blocks of rows, then a reduction tree",
+    "steered": "one task decides, as the numbers come in, what is done next with the tiles",
     "single": "gathered on one worker, and solved there as one task",
 }
 
@@ -21,10 +22,11 @@ _MEANINGS = {
 class Plan:
     """What the planner chose for one call.
 
-    ``strategy`` is "batched", "blocked", "tree" or "single". ``tile_size`` is a tile's width, for
-    the tree a block's height, and None where matrices stay whole. ``task_count`` leaves out the
-    tasks of Dask inputs, and is taken before Dask fuses any. ``peak_bytes`` estimates what one of
-    the ``workers`` holds beyond the input while making a factor to keep.
+    ``strategy`` is "batched", "blocked", "tree", "single" or "steered". ``tile_size`` is a tile's
+    width, for the tree a block's height, and None where matrices stay whole. ``task_count`` leaves
+    out the tasks of Dask inputs and those that a steering task submits, and is taken before Dask
+    fuses any. ``peak_bytes`` estimates what one of the ``workers`` holds beyond the input while
+    making a factor to keep.
     """
 
     strategy: str
@@ -59,7 +61,7 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
         )
     layout, given = layouts[0], _layers((args, kwargs))
     return Plan(
-        strategy=layout.strategy,
+        strategy="steered" if layout.tile and layout.scheme.steered else layout.strategy,
         tile_size={"blocked": layout.columns[1], "tree": layout.height}.get(layout.strategy),
         task_count=sum(len(layer) for name, layer in _layers(result).items() if name not in given),
         peak_bytes=layout.peak_bytes,

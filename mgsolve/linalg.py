@@ -13,10 +13,12 @@ from mgsolve import checks, operands
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.eigh import Eigenvalues, Eigh
 from mgsolve.factors.lu import LU, SlogdetResult, solve_general
+from mgsolve.factors.polar import Polar
 from mgsolve.factors.qr import QR, RawQR, ReducedQR
 from mgsolve.factors.solvable import solve_mixed
 from mgsolve.factors.svd import SVD, ReducedSVD, SingularValues
 from mgsolve.factors.triangular import solve_triangle
+from mgsolve.factors.truncated import Truncated
 
 
 class QRResult(NamedTuple):
@@ -33,6 +35,18 @@ class SVDResult(NamedTuple):
     U: Any
     S: Any
     Vh: Any
+
+
+class PolarResult(NamedTuple):
+    u: Any
+    p: Any
+
+
+class TruncatedSVDResult(NamedTuple):
+    U: Any
+    S: Any
+    Vh: Any
+    residuals: Any
 
 
 def cholesky(a: Any, *, upper: bool = False, errors: str = "raise") -> da.Array:
@@ -146,6 +160,27 @@ def svd(
 def svdvals(x: Any, /, *, errors: str = "raise") -> da.Array:
     """The singular values, in descending order."""
     return SingularValues(x, errors=errors).S
+
+
+def svd_truncated(
+    a: Any, k: int, *, tol: float | None = None, seed: int | None = 0, errors: str = "raise"
+) -> TruncatedSVDResult:
+    """``(U, S, Vh, residuals)`` for the ``k`` largest singular values.
+
+    A triplet's residual is the larger of ‖a v − s u‖ and ‖aᴴ u − s v‖, over the largest s. It is a
+    failure if one exceeds ``tol``, by default √eps. ``seed`` picks the random start.
+    """
+    return TruncatedSVDResult(*Truncated(a, k, tol, seed, errors).arrays())
+
+
+def polar(a: Any, side: str = "right", *, errors: str = "raise") -> PolarResult:
+    """``(u, p)`` with a = u p, or for ``side="left"`` a = p u.
+
+    u has orthonormal columns or rows, and p is Hermitian and positive semidefinite.
+    """
+    checks.option("side", side, ("right", "left"))
+    f = Polar(a, errors)
+    return PolarResult(f.unitary(), f.hermitian(side))
 
 
 def _system(a: Any, b: Any) -> tuple[da.Array, da.Array]:

@@ -72,6 +72,13 @@ def strategy(request, device):
         yield request.param
 
 
+@pytest.fixture
+def one_call(strategy):
+    """The same for eigh and the SVD, but with tiles so large that a small matrix is not divided."""
+    with dask.config.set({"mgsolve.tile-size": 64 if strategy == "blocked" else "auto"}):
+        yield
+
+
 @pytest.fixture(scope="module")
 def _four_workers():
     with dask.config.set({"mgsolve.device": "cpu"}):

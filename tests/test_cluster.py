@@ -38,8 +38,11 @@ def test_every_method_on_a_cluster(client, factor, tile):
 def test_orthogonal_factorizations_on_a_cluster(client, tile, n):
     a, square = A[:, :n], da.from_array(A, 7)
     with tiles(tile):
-        qr, svd, eigh = dask.persist(mg.QR(a), mg.SVD(a.T), mg.Eigh(square))
+        qr = mg.QR(a).persist()
+    with tiles(tile if tile == "auto" else n):
+        svd = mg.SVD(a.T).persist()
         fit = mg.lstsq(a, np.where(B > 1, np.nan, a @ np.ones((n, 3))), nan_policy="omit")
+    eigh = mg.Eigh(square).persist()
     assert_qr(a, *dask.compute(qr.Q(), qr.R))
     assert_svd(a.T, *dask.compute(svd.U, svd.S, svd.Vh))
     assert_eigh(A, *dask.compute(eigh.eigenvalues, eigh.eigenvectors))

@@ -83,7 +83,7 @@ def test_a_long_problem_is_compressed_on_the_way_in(device, dtype, n, k):
     assert rank == -1
 
 
-def test_cutoffs_are_numpys(strategy):
+def test_cutoffs_are_numpys(one_call):
     a = np.stack([np.diag([10, 1e-3, 1e-9, 1e-16])] * 2)
     each = np.array([1e-2, 1e-6])
     for options in {}, {"rcond": 1e-6}, {"rtol": None}, {"rcond": each}, {"hermitian": True}:

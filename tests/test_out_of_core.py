@@ -19,7 +19,7 @@ from mgsolve.runtime.tier import DeviceTier
 from scheduler_plugins.keys import Place
 from scheduler_plugins.pacing import PREFETCH
 from tests.clusters import lazy_matrix, until
-from tests.matrices import THRESHOLD, gaussian, solve_ratio, tiles
+from tests.matrices import THRESHOLD, assert_eigh, gaussian, solve_ratio, tiles
 
 factors = pytest.mark.parametrize("factor", [mg.Cholesky, mg.LU, mg.QR])
 
@@ -98,6 +98,17 @@ def test_a_run_under_a_tight_limit_finishes_and_loads_its_input_late(client, fac
     work = [i for i, x in enumerate(started) if getattr(Place.of(x["key"]), "flops", 0)]
     assert inputs[-1] > work[len(work) // 2]
     assert solve_ratio(a.compute(), f.solve(b).compute(), b) < THRESHOLD
+
+
+def test_steered_programs_under_a_tight_limit(client):
+    a, b = lazy_matrix(600, 200, shift=3), gaussian(600)
+    with memory("3MB"), tiles(100):
+        x = mg.solve(a, b, precision="mixed")
+    with memory("400kB"), tiles(50):
+        f = mg.Eigh(a[:90, :90])
+    assert f._layout.crew.tight
+    assert solve_ratio(a.compute(), x.compute(), b) < 1
+    assert_eigh(a[:90, :90].compute(), *dask.compute(f.eigenvalues, f.eigenvectors))
 
 
 def test_held_input_is_let_go_for_others_and_when_the_job_is_cancelled(client):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import mgsolve as mg
-from mgsolve.flow.tasks import TaskWriter
+from mgsolve.flow.tasks import Route, TaskWriter
 from mgsolve.plan.factors import watch
+from mgsolve.plan.layout import Layout
 from tests.matrices import gaussian, positive, solve_ratio, tiles
 
 
@@ -47,7 +48,8 @@ def test_explain_takes_functions_and_their_options():
 
 @pytest.mark.parametrize("across", [1, 2, 5])
 @pytest.mark.parametrize("factor", [mg.LU, mg.Cholesky])
-def test_the_count_behind_refusals_is_the_graphs(factor, across):
+def test_the_count_behind_refusals_is_the_graphs(monkeypatch, factor, across):
+    monkeypatch.setattr(Layout, "route", Route())  # A lone worker's tasks are merged afterwards.
     a = da.ones((2 * across, 2 * across), chunks=2)
     b = da.ones((2 * across, 1), chunks=2)
     with tiles(2), watch() as layouts:

@@ -122,7 +122,7 @@ def test_the_generalized_problem_is_scipys(strategy, uplo, subset, ours, theirs)
     assert_allclose(w.reshape(-1, w.shape[-1])[0], first)
 
 
-def test_a_subset_of_the_plain_problem(strategy):
+def test_a_subset_of_the_plain_problem(one_call):
     w, v = dask.compute(*mg.eigh(np.diag([4, 1, 3, 2]), subset_by_index=(1, 2)))
     assert_allclose(w, [2, 3])
     assert_allclose(abs(v), np.eye(4)[:, [3, 2]])
@@ -140,7 +140,7 @@ def test_a_b_that_is_not_positive_definite_has_lapacks_code(strategy):
 
 @pytest.mark.parametrize(("routine", "factor"), [("heevd", mg.Eigh), ("gesvd", mg.SVD)])
 @pytest.mark.parametrize("n", [3, 40])
-def test_nothing_that_is_not_finite_reaches_a_library(monkeypatch, strategy, routine, factor, n):
+def test_nothing_that_is_not_finite_reaches_a_library(monkeypatch, one_call, routine, factor, n):
     backend = type(select(dask.config.get("mgsolve.device")))
     monkeypatch.setattr(backend, "fused", lambda *_, **__: None)
     original, seen = getattr(backend, routine), []
@@ -170,17 +170,16 @@ def test_lapacks_code_for_no_convergence_reaches_the_user(monkeypatch, call):
 
 
 @pytest.mark.parametrize("factor", [mg.Eigh, mg.SVD])
-def test_a_split_square_runs_as_one_task_or_is_refused(factor):
+def test_a_split_square_runs_as_one_task_if_it_fits(factor):
     a = da.ones((5000, 5000), chunks=1000)
     with dask.config.set({"mgsolve.worker-memory": "8GB"}):
         found = mg.explain(factor, a)
     assert (found.strategy, found.task_count) == ("single", 2)
     assert "one task" in repr(found)
-    with (
-        dask.config.set({"mgsolve.worker-memory": "1GiB"}),
-        pytest.raises(ValueError, match=r"5,000 × 5,000.*need .* GiB.*only 1\.00 GiB"),
-    ):
-        factor(a)
+    with dask.config.set({"mgsolve.worker-memory": "1GiB"}):
+        assert mg.explain(factor, a).strategy == "steered"
+        with pytest.raises(ValueError, match=r"5,000 × 5,000.*compute_chunk_sizes"):
+            factor(a[None][da.ones(1) > 0])
 
 
 @pytest.mark.parametrize("shape", [(10**9, 50), (50, 10**9)])

@@ -7,7 +7,7 @@ where the tiles and steps stay those of the QR.
 from dataclasses import replace
 
 from mgsolve.algorithms import qr
-from mgsolve.algorithms.factored import Factored, at_once, by_columns
+from mgsolve.algorithms.factored import Factored, Solver, at_once, by_columns
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.spectral import divide, gesvd, misfit, squares
 from mgsolve.kernels.status import first_failure
@@ -67,11 +67,11 @@ def solve_adjoint(F: Factored, B: list[Value], rcond: float) -> list[Value]:
     return qr.expand(F, x) if _is_tall(F) else [x]
 
 
-def pinv_adjoint(F: Factored, rcond: float) -> Tiles:
+def pinv_adjoint(F: Factored, solve: Solver) -> Tiles:
     A = F.tiles
 
     def make(*span: int) -> list[Value]:
-        return solve_adjoint(F, [identity(F.info, (0, A.columns[-1], *span), A.dtype)], rcond)
+        return solve(F, [identity(F.info, (0, A.columns[-1], *span), A.dtype)])
 
     return by_columns(A.rows, A.columns, A.dtype, make)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NoReturn, Self
 
 import dask
@@ -45,11 +45,10 @@ class Factor:
         factorize: Factorize,
         errors: str,
         dtype: np.dtype | None = None,
-        others: Sequence[da.Array] = (),
     ) -> None:
         checks.errors(errors)
         layout = plan(self._scheme, a.chunks, checks.working_dtype(a=a) if dtype is None else dtype)
-        self._build([a, *others], factorize, errors, layout)
+        self._build([a], factorize, errors, layout)
 
     def _build(
         self, arrays: list[da.Array], factorize: Factorize, errors: str, layout: Layout

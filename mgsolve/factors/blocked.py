@@ -142,6 +142,9 @@ def _load(source: Source, index: Index, layout: Layout) -> Tiles:
         for i in range(j if lower else 0, len(layout.rows) - 1):
             top, bottom, left, right = A.span(i, j)
             pieces, spans = source.pieces(index, i, j, lower)
+            if layout.scheme.borrows and source.is_chunk(pieces, A.dtype):
+                A[i, j] = pieces[0]
+                continue
             A[i, j] = load(
                 *pieces, spans=spans, shape=(bottom - top, right - left), dtype=A.dtype, **options
             )

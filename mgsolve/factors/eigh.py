@@ -7,9 +7,12 @@ from typing import Any
 import dask.array as da
 
 from mgsolve import checks, operands
-from mgsolve.algorithms import eigh
+from mgsolve.algorithms import eigh, eigh_divided
+from mgsolve.algorithms.split import Division
 from mgsolve.factors.base import Factor
+from mgsolve.flow.retile import sizes
 from mgsolve.plan import schemes
+from mgsolve.plan.factors import plan
 
 
 class Eigh(Factor):
@@ -47,9 +50,13 @@ class Eigh(Factor):
             given = [operands.transposed(x, conjugate=True) for x in given]
         start, stop = _subset(subset_by_index, n)
         vars(self).update(_count=stop - start)
-        factorize = partial(eigh.factor, vectors=self._vectors, subset=(start, stop))
-        dtype = checks.working_dtype(a=given[0], b=given[-1])
-        self._start(given[0], factorize, errors, dtype, others=given[1:])
+        checks.errors(errors)
+        layout = plan(self._scheme, given[0].chunks, checks.working_dtype(a=given[0], b=given[-1]))
+        options: dict[str, Any] = {"vectors": self._vectors, "subset": (start, stop)}
+        if layout.division:
+            options["how"] = Division(*layout.division, layout.crew)
+        factorize = partial((eigh_divided if layout.division else eigh).factor, **options)
+        self._build(given, factorize, errors, layout)
 
     @property
     def eigenvalues(self) -> da.Array:
@@ -59,8 +66,10 @@ class Eigh(Factor):
     @property
     def eigenvectors(self) -> da.Array:
         """As columns."""
-        core = (self._layout.n,), (self._count,)
-        return self._read("eigenvectors", eigh.eigenvectors, core, self._layout.dtype)
+        layout = self._layout
+        reader = (eigh_divided if layout.division else eigh).eigenvectors
+        core = sizes(layout.rows), sizes(layout.cut(self._count))
+        return self._read("eigenvectors", reader, core, layout.dtype)
 
 
 class Eigenvalues(Eigh):

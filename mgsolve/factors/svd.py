@@ -9,11 +9,14 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands
-from mgsolve.algorithms import svd
+from mgsolve.algorithms import svd, svd_divided
+from mgsolve.algorithms.split import Division
 from mgsolve.backends.protocol import Array
 from mgsolve.factors.base import Factor
 from mgsolve.factors.store import Sweep
+from mgsolve.flow.retile import sizes
 from mgsolve.plan import schemes
+from mgsolve.plan.factors import plan
 
 
 class SVD(Factor):
@@ -41,9 +44,16 @@ class SVD(Factor):
             _wide=a.shape[-2] < a.shape[-1],
             _scheme=schemes.HERMITIAN_SVD if hermitian else schemes.SVD,
         )
-        wanted: dict[str, Any] = {"vectors": self._vectors, "reduced": self._reduced}
-        factorize = partial(svd.factor, hermitian=hermitian, **wanted)
-        self._start(operands.transposed(a, conjugate=True) if self._wide else a, factorize, errors)
+        checks.errors(errors)
+        a = operands.transposed(a, conjugate=True) if self._wide else a
+        layout = plan(self._scheme, a.chunks, checks.working_dtype(a=a))
+        if layout.division:
+            factorize = partial(svd_divided.factor, how=Division(*layout.division, layout.crew))
+        else:
+            factorize = partial(svd.factor, reduced=self._reduced)
+        self._build(
+            [a], partial(factorize, vectors=self._vectors, hermitian=hermitian), errors, layout
+        )
 
     @property
     def U(self) -> da.Array:
@@ -78,12 +88,18 @@ class SVD(Factor):
         *batch, m, n = self._layout.shape
         return (*batch, n, m) if self._wide else (*batch, m, n)
 
+    @property
+    def _readers(self) -> Any:
+        return svd_divided if self._layout.division else svd
+
     def _long(self) -> da.Array:
         columns = self._layout.cut(self._layout.m if self._full else self._layout.n)
-        return self._read_columns("u", partial(svd.left, columns=columns), columns)
+        return self._read_columns("u", partial(self._readers.left, columns=columns), columns)
 
     def _short(self) -> da.Array:
-        return self._read("vh", svd.right, ((self._layout.n,),) * 2, self._layout.dtype)
+        layout = self._layout
+        core = sizes(layout.columns) if layout.division else (layout.n,), (layout.n,)
+        return self._read("vh", self._readers.right, core, layout.dtype)
 
     def _rcond(self, rcond: Any) -> float:
         return checks.rcond(rcond, self._shape, self._layout.dtype)
@@ -92,12 +108,16 @@ class SVD(Factor):
         """The solution. With ``residuals``, for a tall matrix, one more row holds those."""
         rows, n, cutoff = self._layout.rows, self._layout.n, self._rcond(rcond)
         if self._wide:
-            return self._sweep(Sweep(partial(svd.solve_adjoint, rcond=cutoff), (0, n), rows), b)
-        solver = partial(svd.solve, rcond=cutoff, residuals=residuals)
+            return self._sweep(
+                Sweep(partial(self._readers.solve_adjoint, rcond=cutoff), (0, n), rows), b
+            )
+        solver = partial(self._readers.solve, rcond=cutoff, residuals=residuals)
         return self._sweep(Sweep(solver, rows, (0, n, n + 1) if residuals else (0, n)), b)
 
     def _pinv(self, rcond: Any) -> da.Array:
-        reader = partial(svd.pinv_adjoint, rcond=self._rcond(rcond))
+        reader = partial(
+            svd.pinv_adjoint, solve=partial(self._readers.solve_adjoint, rcond=self._rcond(rcond))
+        )
         result = self._read_columns("pinv", reader, self._layout.columns)
         return result if self._wide else operands.transposed(result, conjugate=True)
 

@@ -23,7 +23,7 @@ from distributed import Client, Future, get_worker, worker_client
 from distributed.utils import thread_state
 
 from mgsolve.flow import order
-from mgsolve.flow.record import FULL_HEIGHT, Ref
+from mgsolve.flow.record import FULL_HEIGHT, Home, Ref
 from mgsolve.flow.tasks import Route, TaskWriter, ancestry
 
 SESSION: ContextVar[Session] = ContextVar("session")
@@ -79,6 +79,10 @@ class Session:
         cut = min(max(round(len(self.team) * shares[0] / sum(shares)), 1), len(self.team) - 1)
         teams = self.team[:cut], self.team[cut:]
         return [Session(self._client, self._crew, team, self._owner, self._held) for team in teams]
+
+    def whereabouts(self, keys: list[Any]) -> list[Home | None]:
+        """Homes that keep the tasks on these keys at the workers that hold them."""
+        return self._client.run_on_scheduler(_homes, keys)
 
     def gather(self, ref: Ref) -> Any:
         self.finish([ref])
@@ -167,6 +171,13 @@ def _running_task() -> Any:
     """The worker's record of the task that this thread runs, if it is a worker's."""
     state = getattr(thread_state, "execution_state", None)
     return state and state["worker"].state.tasks.get(thread_state.key)
+
+
+def _homes(keys: list[Any], dask_scheduler: Any) -> list[Home | None]:
+    """Placement numbers the workers in the order of their names."""
+    workers = sorted(dask_scheduler.workers.values(), key=lambda x: str(x.name))
+    holders = (dask_scheduler.tasks[key].who_has for key in keys)
+    return [(FULL_HEIGHT, min(map(workers.index, x))) if x else None for x in holders]
 
 
 def _keep(owner: Any, keys: list[Any], dask_scheduler: Any) -> None:

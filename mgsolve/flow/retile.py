@@ -36,6 +36,7 @@ class Source:
         self, array: Any, rows: tuple[int, ...], columns: tuple[int, ...], adjoint: bool = False
     ) -> None:
         self.adjoint = adjoint
+        self._dtype = array.dtype
         self._name = array.name
         self._ndim = array.ndim
         down, across = array.chunks[-2:] if array.ndim > 1 else (*array.chunks, (1,))
@@ -66,6 +67,11 @@ class Source:
                 refs.append(Ref.to(key, index if readers > 1 else None))
             spans.append((top, bottom, left, right))
         return refs, tuple(spans)
+
+    def is_chunk(self, pieces: list[Ref], dtype: Any) -> bool:
+        """Is a tile with these pieces just one of the array's chunks?"""
+        first = pieces[0]
+        return len(pieces) == 1 and first.node.key and first.part is None and self._dtype == dtype
 
     @property
     def cut_count(self) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -83,9 +83,10 @@ def drive(job: _Job, crew: Crew, notes: _Notes, *places: Any) -> tuple[Any, ...]
     if not isinstance(places[0], remote.Location):
         return execute(crew.device, steer, {"job": job}, *places[:-1])
     with remote.Session.open(crew) as session:
+        found = session.whereabouts([place.key for place in places])
         nodes = {
-            place.key: Node(key=place.key, home=home, shape=shape)
-            for place, (_, home, shape) in zip(places, notes.each, strict=False)
+            place.key: Node(key=place.key, home=home or current, shape=shape)
+            for place, current, (_, home, shape) in zip(places, found, notes.each, strict=False)
         }
         parts = zip(places, notes.each, strict=False)
         return session.hand_over(job(*(Ref(nodes[x.key], part) for x, (part, *_) in parts)))
@@ -103,15 +104,18 @@ def to_host(value: Value) -> np.ndarray:
     return move(value, gpu=False)
 
 
-def side_by_side(calls: list[Callable[[], Bundle]], shares: list[float], needed: Bundle) -> Bundle:
+def side_by_side(
+    calls: Sequence[Callable[[], Bundle]], shares: list[float], needed: Bundle
+) -> Bundle:
     """Each call's result. On several workers they run at once, each on its share of them.
 
     ``needed`` has all that the calls read, and that the caller will read afterwards.
     """
     session = remote.SESSION.get(None)
+    if session:
+        session.finish(list(_values(needed)))
     if session is None or len(calls) < 2 or len(session.team) < 2:
         return [call() for call in calls]
-    session.finish(list(_values(needed)))
 
     def run(call: Callable[[], Bundle], own: remote.Session) -> Bundle:
         remote.SESSION.set(own)

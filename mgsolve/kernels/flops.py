@@ -38,3 +38,8 @@ def geqrf(column: Shape, start: int) -> float:
 
 def reflect(c: Shape, panel: Shape, blocks: Shape, start: int, trans: str) -> float:
     return 2 * eliminate(c, panel, blocks, start)
+
+
+def product(ops: tuple[str, ...], *pairs: Shape) -> float:
+    each = zip(pairs[::2], pairs[1::2], ops, strict=True)
+    return sum(2 * a[0] * a[1] * b[op[1] == "N"] for a, b, op in each)

@@ -14,6 +14,12 @@ def no_failures(a: Array) -> Array:
     return backend_of(a).xp.zeros(a.shape[:-2], np.int32)
 
 
+@kernel(small=True)
+def code(like: Array, value: int, matrices: bool = False) -> Array:
+    """One info code for each entry of ``like``, or for each of its ``matrices``."""
+    return backend_of(like).xp.full(like.shape[:-2] if matrices else like.shape, value, np.int32)
+
+
 def shifted(info: Array, start: int) -> Array:
     """A tile's codes as indices into the whole matrix."""
     return backend_of(info).xp.where(info > 0, info + start, info) if start else info

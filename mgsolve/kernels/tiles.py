@@ -145,10 +145,10 @@ def pad(head: Array, top: int, bottom: int) -> Array:
 
 
 @kernel()
-def extend(corner: Array, span: Span) -> Array:
-    """One tile of the identity with the square ``corner`` in its top left."""
+def extend(corner: Array, span: Span, first: int = 0) -> Array:
+    """One tile of the identity with a square in its top left, given from column ``first`` on."""
     backend, (top, bottom, left, right) = backend_of(corner), span
     tile = backend.copy(identity(no_failures(corner), span, corner.dtype))
-    own = corner[..., top:bottom, left:right]
+    own = corner[..., top:bottom, left - first : right - first]
     backend.copy(own, out=tile[..., : own.shape[-2], : own.shape[-1]])
     return tile

@@ -1,5 +1,6 @@
 """Choose a factorization's strategy and tiles."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,8 @@ import numpy as np
 from mgsolve import settings
 from mgsolve.capacity import Capacity, capacity
 from mgsolve.flow.arrays import Chunks
-from mgsolve.flow.retile import edges, even_edges
+from mgsolve.flow.retile import edges, even_edges, sizes
+from mgsolve.plan import schemes
 from mgsolve.plan.grids import split, without_gaps
 from mgsolve.plan.layout import Layout, group_bytes
 from mgsolve.plan.schemes import Scheme
@@ -44,8 +46,11 @@ def plan(scheme: Scheme, chunks: Chunks, dtype: np.dtype) -> Layout:
     batched = m * n == 0 or (not forced and len(chunks[-2]) == len(chunks[-1]) == 1)
     workers = capacity(device, fresh=not batched or seen is not None)
     layout = Layout(scheme, "batched", batch, (0, m), n, None, dtype, bool(forced), device, workers)
-    if not batched:
-        layout = _tiled(layout, chunks[-2], forced)
+    lone = not math.isnan(sum(layout.shape)) and 0 not in layout.shape
+    if scheme.core and lone and (n > (forced or n) or not layout.core_fits):
+        layout = replace(_divided(layout, forced), batch=split(batch, 1))
+    elif not batched:
+        layout = _tiled(layout, chunks[-2:], forced)
         one = replace(layout, batch=()).tile_bytes
         layout = replace(layout, batch=split(batch, group_bytes(workers) // one))
     layout.admit_factor()
@@ -54,8 +59,24 @@ def plan(scheme: Scheme, chunks: Chunks, dtype: np.dtype) -> Layout:
     return layout
 
 
-def _tiled(whole: Layout, row_chunks: tuple[int, ...], forced: int | None) -> Layout:
-    m, n, scheme = whole.m, whole.n, whole.scheme
+def _divided(whole: Layout, forced: int | None) -> Layout:
+    """For an eigenvalue or singular value problem that is not left to one call."""
+    whole, workers = replace(whole, scheme=schemes.divided(whole.scheme)), whole.capacity
+    if forced:
+        return replace(_blocked(whole, forced), division=(forced, forced))
+    square = _choose_tile(replace(whole, scheme=schemes.divided(schemes.EIGH), rows=(0, whole.n)))
+    room = (workers.resident or workers.memory or 0) // (schemes.EIGH.core * whole.dtype.itemsize)
+    division = square.tile or 1, max(math.isqrt(room), 1)
+    return _choose_tile(replace(whole, division=division))
+
+
+def _tiled(whole: Layout, chunks: Chunks, forced: int | None) -> Layout:
+    m, n, scheme, row_chunks = whole.m, whole.n, whole.scheme, chunks[0]
+    if scheme.borrows and not forced and _will_do(chunks, whole):
+        lean = replace(scheme, steered=scheme.steered - 1)
+        return replace(
+            whole, scheme=lean, strategy="blocked", rows=edges(row_chunks), tile=chunks[1][0]
+        )
     if scheme.core and m == n:
         return replace(whole, strategy="single", tile=n)
     if scheme.tree and len(rows := _tree_rows(whole, row_chunks, forced)) > 3:
@@ -63,8 +84,18 @@ def _tiled(whole: Layout, row_chunks: tuple[int, ...], forced: int | None) -> La
     return _blocked(whole, forced) if forced else _choose_tile(whole)
 
 
+def _will_do(chunks: Chunks, whole: Layout) -> bool:
+    """Can these chunks serve as tiles? They must be evenly wide, and few or else large."""
+    down, across = chunks
+    even = 0 not in (*down, *across) and across == sizes(even_edges(whole.n, across[0]))
+    large = down[0] * across[0] * whole.dtype.itemsize >= _SMALL_BLOCK
+    return even and (large or len(down) * len(across) <= 64)
+
+
 def _blocked(whole: Layout, tile: int) -> Layout:
-    rows = even_edges(whole.m, tile) if whole.scheme.triangle else whole.rows
+    # A narrow matrix's tiles are the taller for it.
+    height = tile**2 // min(tile, whole.n) if whole.scheme.grid and not whole.forced else tile
+    rows = even_edges(whole.m, height) if whole.scheme.triangle or whole.scheme.grid else whole.rows
     return replace(whole, strategy="blocked", rows=rows, tile=tile)
 
 
@@ -101,7 +132,7 @@ def _block_bytes(workers: Capacity) -> tuple[int, int]:
 
 def _choose_tile(whole: Layout) -> Layout:
     """The first size from ``_best_tile`` down that suits the workers' memory."""
-    triangle, workers = whole.scheme.triangle, whole.capacity
+    triangle, workers = whole.scheme.triangle or whole.scheme.grid, whole.capacity
     tile = _best_tile(triangle, whole.n, workers)
     while workers.memory and tile > _SMALLEST_TILE:
         one = _blocked(replace(whole, batch=()), tile)

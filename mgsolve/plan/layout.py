@@ -53,6 +53,8 @@ class Layout:
     forced: bool
     device: str
     capacity: Capacity
+    division: tuple[int, int] | None = None
+    """For spectral divide and conquer, the side of its square tiles and the order of a leaf."""
 
     @property
     def m(self) -> int:
@@ -108,12 +110,11 @@ class Layout:
             return share * self.tile_bytes + self.core_bytes
         # Each thread writes a new tile while the one it replaced last is yet to be freed. On
         # several workers, each also holds copies of the current panel and of those ahead of it.
-        if self.scheme.steered:
-            share = math.ceil(share * (self.scheme.steered - 1))
         working = 2 * min(self.capacity.threads, share)
         copies = 0 if workers == 1 else across if self.scheme.triangle else LOOK_AHEAD + 1
         copies = min(copies, each - 1)
-        return max((share + working + copies) * self.tile_bytes, self.core_bytes)
+        steered = self.blocks * self._steered_bytes // workers
+        return max((share + working + copies) * self.tile_bytes, self.core_bytes, steered)
 
     @property
     def _tile_count(self) -> int:
@@ -121,12 +122,16 @@ class Layout:
         return across * (across + 1) // 2 if self.scheme.triangle else across * (len(self.rows) - 1)
 
     @property
+    def _steered_bytes(self) -> int:
+        """What a steered program holds. After a QR it works on R alone."""
+        share = self.n / self.m if self.division else 1
+        return int(self.scheme.steered * share * self._tile_count * self.tile_bytes)
+
+    @property
     def crew(self) -> Crew:
         """One task runs a steered program if there is no more than one worker and it has room."""
         workers, room = self.capacity.workers, self.capacity.resident or self.capacity.memory
-        tight = bool(
-            room and self.scheme.steered * self._tile_count * self.tile_bytes > workers * room
-        )
+        tight = bool(room and self._steered_bytes > workers * room)
         lone = workers == 1 or self.strategy == "batched"
         return Crew(self.device, workers, lone and not tight, tight)
 
@@ -147,7 +152,7 @@ class Layout:
     def route(self) -> Route:
         """Out of core, the group of tiles that stays is the largest with room for those passing."""
         workers = self.capacity.workers
-        if self.scheme.steered:
+        if self.scheme.steered and not (self.division and self.m > self.n):
             return Route(alone=self.crew.alone)
         if not self.out_of_core:
             blocked = self.strategy == "blocked"
@@ -174,6 +179,9 @@ class Layout:
         # A panel takes one more task for each other worker that gets it.
         ring = 1 if self.scheme.triangle else self.route.workers
         relays = sum(min(ring - 1, later) for later in range(self.across))
+        if self.scheme.steered:  # The most that it submits at once is a step of an iteration.
+            across = -(-self.n // self.division[0]) if self.division else self.across
+            return self.blocks * 5 * self._tile_count + 2 * across**3 * (not self.scheme.borrows)
         return self.blocks * (self._count(self.scheme.factor_tasks) + relays)
 
     @property
@@ -187,15 +195,17 @@ class Layout:
         return round(sum(c * self.across**p for p, c in enumerate(terms))) if self.tile else 1
 
     def admit_factor(self) -> None:
-        memory = self.capacity.memory
-        if memory and self.core_bytes > memory:
+        if not self.core_fits:
             raise ValueError(
-                f"The {self.n:,} × {self.n:,} eigenvalue or singular value problem is solved on "
-                f"one worker and would need {format_bytes(self.core_bytes)} with its workspace, "
-                f"but a worker has only {format_bytes(memory)}. Use larger workers, or single "
-                f"precision. {_IF_LARGER}"
+                f"A {self.n:,} × {self.n:,} eigenvalue or singular value problem is too large for "
+                "one worker, and can be spread over several only if the batch has known chunk "
+                f"sizes; call .compute_chunk_sizes() first. {_IF_LARGER}"
             )
         self.admit(self.factor_tasks, self.task_bytes)
+
+    @property
+    def core_fits(self) -> bool:
+        return not self.capacity.memory or self.core_bytes <= self.capacity.memory
 
     def admit(self, tasks: int, task_bytes: int = 0, advice: str = "") -> None:
         """Refuse work that cannot run. ``advice`` replaces the usual remedy."""

@@ -17,6 +17,10 @@ class Scheme:
     """May a tall, skinny matrix be cut into blocks of rows instead?"""
     core: int = 0
     """How many n×n matrices one task holds, if the algorithm ends in a call that is not tiled."""
+    grid: bool = False
+    """All the square tiles of a matrix that is not wide, in place of block columns."""
+    borrows: bool = False
+    """Are the tiles only multiplied by, so that the user's own chunks will do?"""
     views: bool = False
     """May a tile be a view of the user's chunk? It may if no result keeps a loaded tile."""
     steered: float = 0
@@ -37,5 +41,18 @@ EIGH = Scheme(True, 2, factor_tasks=(2,), solve_tasks=(0,), core=9)
 GENERALIZED_EIGH = replace(EIGH, core=11)
 SVD = replace(QR, core=12)
 HERMITIAN_SVD = replace(EIGH, core=SVD.core)
+
+POLAR = Scheme(False, 18, factor_tasks=(0,), solve_tasks=(0,), grid=True, steered=7)
+TRUNCATED = replace(POLAR, tiles_per_task=2, borrows=True, views=True, steered=2.25)
+
+
+def divided(scheme: Scheme) -> Scheme:
+    """The same by spectral divide and conquer."""
+    scheme = SVD if scheme == HERMITIAN_SVD else scheme
+    tiles = POLAR.tiles_per_task if scheme.triangle else scheme.tiles_per_task
+    return replace(
+        scheme, core=0, tree=False, tiles_per_task=tiles, steered=16 if scheme.triangle else 12
+    )
+
 
 TREE_TASKS_PER_BLOCK = 7

@@ -1,0 +1,109 @@
+"""Split a Hermitian matrix into its invariant subspaces below and above a shift near the median."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mgsolve.algorithms import dense, qdwh, qr, qr_columns
+from mgsolve.algorithms.factored import Factored
+from mgsolve.flow.record import Tiles, Value
+from mgsolve.flow.retile import even_edges
+from mgsolve.flow.steering import Crew, now
+from mgsolve.kernels import lanczos
+from mgsolve.kernels.dense import combine
+from mgsolve.kernels.tiles import noise, rows
+
+_LANCZOS_STEPS = 40
+_PLACES = 0.5, 0.3, 0.8, 0.1  # in the gap between two Ritz values, for each attempt
+
+
+@dataclass(frozen=True)
+class Division:
+    tile: int
+    leaf: int
+    """The largest order that is solved in one call."""
+    crew: Crew
+
+
+def split(A: Tiles, mean: float, how: Division) -> list[tuple[Tiles, Tiles]] | None:
+    """For each subspace, from the lower, a basis V and Vᴴ A V. It is None if every attempt fails.
+
+    ``mean`` is that of the eigenvalues. What the split leaves out is checked.
+    """
+    n, size = A.rows[-1], dense.frobenius(A)
+    limit = (20 + 5 * math.sqrt(n)) * np.finfo(A.dtype).eps * now(size).item()
+    for attempt in range(len(_PLACES)):
+        if not (bases := _bases(dense.shifted(A, -mean), size, how, attempt)):
+            continue
+        images = [dense.product(A, V) for V in bases]
+        if now(dense.frobenius(dense.product(bases[1], images[0], "CN"))).item() <= limit:
+            pairs = zip(bases, images, strict=True)
+            return [(V, dense.product(V, AV, "CN", hermitian=True)) for V, AV in pairs]
+        del bases, images
+    return None
+
+
+def choose_shift(A: Tiles, anchor: Value, how: Division, attempt: int) -> tuple[float, float]:
+    """A shift with about half of the eigenvalues below it, and its distance from the furthest.
+
+    Lanczos's process gives a quadrature rule for the spectrum. A point between two of its nodes has
+    eigenvalues on both sides, and keeps away from any that is much repeated.
+    """
+    n, state = A.rows[-1], None
+    v = lanczos.normalize(noise(anchor, (n, 1), A.dtype, attempt))
+    for _ in range(min(max(n // 4, 2), _LANCZOS_STEPS)):
+        x = Tiles(A.rows, (0, 1), A.dtype)
+        x.values = {(i, 0): rows(v, *span) for i, span in enumerate(A.row_spans)}
+        image = dense.product(A, x, thin=how.crew.workers > 1)
+        state = lanczos.extend(state, v, *image.values.values())
+        v = lanczos.following(state)
+    small = now(lanczos.projection(state))
+    nodes, vectors = np.linalg.eigh(small.reshape(small.shape[-2:]))
+    below, gaps = np.cumsum(abs(vectors[0]) ** 2)[:-1], np.diff(nodes)
+    k = np.where(gaps > 1e-5 * gaps.sum(), abs(below - 0.5), np.inf).argmin()
+    shift = float(nodes[k] + _PLACES[attempt] * gaps[k])
+    return shift, float(abs(nodes - shift).max())
+
+
+def _bases(A: Tiles, anchor: Value, how: Division, attempt: int) -> list[Tiles] | None:
+    n, (shift, radius) = A.rows[-1], choose_shift(A, anchor, how, attempt)
+    scale = 1 / (1.05 * radius)
+    X = dense.each(A, lambda i, j: combine(A[i, j], times=scale, shift=-shift * scale * (i == j)))
+    if not (sign := qdwh.orthogonalize(X, guess=0.02 / n, hermitian=True)):
+        return None
+    below = round((n - now(dense.trace(sign)).item()) / 2)
+    if not 0 < below < n:
+        return None
+    # Two steps of subspace iteration find the smaller subspace. The rest of Q spans the other.
+    rank, side = min(below, n - below), -1 if below <= n - below else 1
+    small, large = (
+        even_edges(rank, how.tile),
+        tuple(rank + x for x in even_edges(n - rank, how.tile)),
+    )
+    width = max(min(how.tile, 2 * how.tile**2 // n), 1)
+
+    def sample(i: int, j: int) -> Value:
+        return noise(
+            anchor,
+            (A.rows[i + 1] - A.rows[i], small[j + 1] - small[j]),
+            A.dtype,
+            (attempt, i, j, 1),
+        )
+
+    F = _project(sign, side, dense.build(A.rows, small, A, sample, False), width)
+    F = _project(sign, side, _columns_of_q(F, A, small, width), width)
+    return [_columns_of_q(F, A, edges, width) for edges in (small, large)][::-side]
+
+
+def _project(sign: Tiles, side: int, V: Tiles, width: int) -> Factored:
+    """The QR factor of (I + side · sign) V."""
+    Y = dense.product(sign, V)
+    Y.values = dense.each(V, lambda i, j: combine(V[i, j], Y[i, j], plus=side)).values
+    return qr_columns.factor(dense.regrid(Y, (0, V.rows[-1]), even_edges(V.columns[-1], width)))
+
+
+def _columns_of_q(F: Factored, A: Tiles, edges: tuple[int, ...], width: int) -> Tiles:
+    first = edges[0]
+    Q = qr.orthogonal(F, tuple(first + x for x in even_edges(edges[-1] - first, width)))
+    return dense.regrid(Q, A.rows, edges)

@@ -1,0 +1,83 @@
+"""The k largest singular triplets of an A that is not wide, by a restarted block Krylov method.
+
+Each step takes the SVD of A V, and adds the residuals Aᴴ u − s v to V. In exact arithmetic that is
+block Lanczos bidiagonalization. The tiles become U, and the spectrum is S, Vᴴ and the residuals.
+"""
+
+import numpy as np
+
+from mgsolve.algorithms import dense
+from mgsolve.algorithms.factored import Factored
+from mgsolve.flow.record import Tiles, Value
+from mgsolve.flow.steering import Bundle, Crew, now, steered
+from mgsolve.kernels import subspace
+from mgsolve.kernels.dense import turn
+from mgsolve.kernels.status import code
+from mgsolve.kernels.tiles import block, noise, rows
+
+_BLOCKS_KEPT = 3
+_MOST_STEPS, _PATIENCE = 500, 20
+
+
+def width(k: int, n: int) -> int:
+    """Of a block. The spare vectors widen the gap on which the convergence rests."""
+    return min(k + max(k // 4, 8), n)
+
+
+def factor(A: Tiles, k: int, tol: float, seed: int, crew: Crew) -> Factored:
+    like = [Tiles.awaited(A.rows, (0, k), A.dtype), *[None] * 4]
+    U, *spectrum, info = steered(
+        _factor, [A], like, crew, k=k, tol=tol, seed=seed, thin=not crew.alone
+    )
+    return Factored(U, info, spectrum=tuple(spectrum))
+
+
+def _factor(A: Tiles, k: int, tol: float, seed: int, thin: bool) -> Bundle:
+    n, size, heights = A.columns[-1], width(k, A.columns[-1]), [b - a for a, b in A.row_spans]
+    start = noise(code(A[0, 0], 0, matrices=True), (n, size), A.dtype, seed)
+    new, V, kept, history = subspace.fresh(start), list[Value](), 0, list[float]()
+    W: list[list[Value]] = [[] for _ in heights]
+    while True:
+        count = min(kept + size, n)
+        X = Tiles(A.columns, (0, count - kept), A.dtype)
+        X.values = {(j, 0): rows(new, *A.columns[j : j + 2]) for j in range(A.count)}
+        images = dense.product(A, X, thin=thin).values.values()
+        Q, R = zip(
+            *(subspace.orthogonalize(*old, z) for old, z in zip(W, images, strict=True)),
+            strict=True,
+        )
+        kept = min(count, _BLOCKS_KEPT * size)
+        left, S, right, info = subspace.ritz(*R, keep=kept)
+        tops = np.cumsum([0, *(min(height, count) for height in heights)]).tolist()
+        U = [subspace.rotate(left, q, top=top) for q, top in zip(Q, tops, strict=False)]
+        V, W = [subspace.rotate(right, *V, new)], [[subspace.weigh(u, S)] for u in U]
+        back = dense.product(A, _leading(U, A, size), "CN", thin=thin)
+        r, lengths = subspace.residuals(V[0], S, *back.values.values())
+        lengths = subspace.leading(lengths, k)
+        history.append(float(np.fmax.reduce(now(lengths), None, initial=0)))
+        stuck = len(history) > _PATIENCE and min(history[-_PATIENCE:]) > 0.9 * min(
+            history[:-_PATIENCE]
+        )
+        if history[-1] <= tol or count == n or stuck or len(history) == _MOST_STEPS:
+            break
+        new = subspace.fresh(r, *V)
+    Vh = turn(block(V[0], (0, n, 0, k)))
+    return [
+        _leading(U, A, k),
+        subspace.leading(S, k),
+        Vh,
+        lengths,
+        subspace.verdict(info, lengths, tol),
+    ]
+
+
+def _leading(U: list[Value], A: Tiles, count: int) -> Tiles:
+    return dense.build(A.rows, (0, count), A, lambda i, _: block(U[i], (0, None, 0, count)), False)
+
+
+def left(F: Factored) -> Tiles:
+    return F.tiles
+
+
+def item(F: Factored, index: int) -> Value:
+    return F.spectrum[index]

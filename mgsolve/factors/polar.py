@@ -1,0 +1,41 @@
+"""The polar decomposition."""
+
+from functools import partial
+from typing import Any
+
+import dask.array as da
+
+from mgsolve import checks, operands
+from mgsolve.algorithms import polar
+from mgsolve.factors.base import Factor
+from mgsolve.flow.retile import sizes
+from mgsolve.plan import schemes
+from mgsolve.plan.factors import plan
+
+
+class Polar(Factor):
+    """A wide matrix is factored as its conjugate transpose."""
+
+    _cause = "has a polar iteration that did not converge (code {})"
+    _wide: bool
+
+    def __init__(self, a: Any, errors: str) -> None:
+        checks.errors(errors)
+        a = operands.matrices(a, square=False)
+        vars(self).update(_wide=a.shape[-2] < a.shape[-1])
+        a = operands.transposed(a, conjugate=True) if self._wide else a
+        layout = plan(schemes.POLAR, a.chunks, checks.working_dtype(a=a))
+        self._build([a], partial(polar.factor, crew=layout.crew), errors, layout)
+
+    def unitary(self) -> da.Array:
+        u = self._read_matrix("u", polar.left)
+        return operands.transposed(u, conjugate=True) if self._wide else u
+
+    def hermitian(self, side: str) -> da.Array:
+        layout, short = self._layout, (side == "right") != self._wide
+        edges = sizes(layout.columns if short else layout.rows)
+        advice = "The p of this side is a huge square; ask for the other side"
+        size = max(edges) ** 2 * layout.dtype.itemsize
+        layout.admit(layout.blocks * len(edges) ** 2, size, "" if short else advice)
+        reader = partial(polar.hermitian, side="right" if short else "left")
+        return self._read("p", reader, (edges, edges), layout.dtype)

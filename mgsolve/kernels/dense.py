@@ -1,0 +1,108 @@
+"""Sums, products and norms of tiles, for the iterations on whole matrices."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.backends.scaling import power_of_two
+from mgsolve.flow.record import kernel
+from mgsolve.kernels import flops
+from mgsolve.kernels.status import no_failures
+from mgsolve.kernels.tiles import flipped, noise
+
+
+@kernel(flops=flops.product)
+def product(ops: tuple[str, ...], *pairs: Array) -> Array:
+    """op(a) op(b), summed over the pairs a, b. Each has two letters in ``ops``."""
+    backend = backend_of(pairs[0])
+    each = zip(pairs[::2], pairs[1::2], ops, strict=True)
+    return reduce(
+        _accumulate, (backend.matmul(a, b, transa=op[0], transb=op[1]) for a, b, op in each)
+    )
+
+
+@kernel()
+def add(first: Array, *others: Array) -> Array:
+    return reduce(_accumulate, others, backend_of(first).copy(first))
+
+
+@kernel()
+def combine(
+    x: Array, y: Array = None, *, times: Any = 1, plus: float = 0, shift: float = 0
+) -> Array:
+    """times · x + plus · y + shift · I"""
+    backend = backend_of(x)
+    out = backend.copy(x)
+    columns = out.swapaxes(-1, -2)
+    if not np.isscalar(times) or times != 1:
+        columns *= times
+    if y is not None:
+        columns += plus * y.swapaxes(-1, -2)
+    if shift:
+        each = backend.xp.arange(x.shape[-1])
+        out[..., each, each] += shift
+    return out
+
+
+@kernel()
+def turn(x: Array) -> Array:
+    """xᴴ"""
+    return backend_of(x).copy(flipped(x))
+
+
+@kernel(small=True)
+def unit(norm: Array, dtype: Any) -> Array:
+    """The power of two that brings each ``norm`` near 1, and 0 for NaN."""
+    xp = backend_of(norm).xp
+    return xp.where(xp.isnan(norm), 0, power_of_two(xp, norm, dtype))
+
+
+@kernel()
+def rescale(x: Array, scale: Array) -> Array:
+    """Each matrix times its ``scale``. A scale of 0 also wipes out NaN."""
+    out = combine(x, times=scale[..., None, None])
+    backend_of(x).xp.copyto(out.swapaxes(-1, -2), 0, where=scale[..., None, None] == 0)
+    return out
+
+
+@kernel()
+def unscale(x: Array, scale: Array) -> Array:
+    return x / scale[(..., *[None] * (x.ndim - scale.ndim))]
+
+
+@kernel()
+def shrink(x: Array, size: Array) -> Array:
+    """Each matrix over its ``size``, unless that is 0."""
+    factors = 1 / backend_of(x).xp.where(size == 0, 1, size)
+    return combine(x, times=factors.astype(np.finfo(x.dtype).dtype)[..., None, None])
+
+
+@kernel()
+def disturb(x: Array, level: float, seed: Any) -> Array:
+    return combine(x, noise(no_failures(x), x.shape[-2:], x.dtype, seed), plus=level)
+
+
+@kernel(small=True)
+def square_sum(x: Array, shift: float, weight: int) -> Array:
+    """weight · ‖x + shift · I‖², in Frobenius's norm."""
+    backend, columns = backend_of(x), (combine(x, shift=shift) if shift else x).swapaxes(-1, -2)
+    return weight * backend.column_sums((columns * columns.conj()).real.swapaxes(-1, -2)).sum(-1)
+
+
+@kernel(small=True)
+def trace(x: Array) -> Array:
+    return x.diagonal(0, -2, -1).real.sum(-1, dtype=float)
+
+
+@kernel(small=True)
+def total(*terms: Array, power: float = 1) -> Array:
+    return backend_of(terms[0]).xp.asarray(sum(terms[1:], terms[0]) ** power)
+
+
+def _accumulate(out: Array, term: Array) -> Array:
+    columns = out.swapaxes(-1, -2)  # Elementwise work runs along the last axis.
+    columns += term.swapaxes(-1, -2)
+    return out

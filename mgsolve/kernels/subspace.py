@@ -1,0 +1,67 @@
+"""The work on the thin matrices of a truncated SVD. V is whole, and W = A V in blocks of rows."""
+
+from typing import Any
+
+import numpy as np
+
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.flow.record import kernel
+from mgsolve.kernels import drivers
+from mgsolve.kernels.spectral import squares
+from mgsolve.kernels.tiles import concatenate, flipped, stack
+
+
+@kernel(outputs=2)
+def orthogonalize(*parts: Array) -> tuple[Array, Array]:
+    """Q and R of these side by side."""
+    whole = concatenate(*parts)
+    return drivers.qr(whole, dtype=whole.dtype)[:2]
+
+
+@kernel()
+def fresh(new: Array, *basis: Array) -> Array:
+    """Orthonormal columns that add ``new`` to the basis. Householder's are so whatever its rank."""
+    known = basis[0].shape[-1] if basis else 0
+    return backend_of(new).copy(orthogonalize(*basis, new)[0][..., known:])
+
+
+@kernel(outputs=4)
+def ritz(*triangles: Array, keep: int) -> tuple[Array, ...]:
+    """The leading U, S and V of the stacked triangles, and info."""
+    whole = stack(*triangles)
+    u, s, vh, info = drivers.svd(whole, dtype=whole.dtype)
+    return u[..., :keep].copy(), s[..., :keep].copy(), flipped(vh[..., :keep, :]).copy(), info
+
+
+@kernel()
+def rotate(small: Array, *parts: Array, top: int = 0) -> Array:
+    """The ``parts`` side by side, times as many rows of ``small`` as they have columns."""
+    whole = concatenate(*parts)
+    return backend_of(whole).matmul(whole, small[..., top : top + whole.shape[-1], :])
+
+
+@kernel()
+def weigh(u: Array, s: Array) -> Array:
+    return u * s[..., None, :]
+
+
+@kernel(outputs=2)
+def residuals(v: Array, s: Array, *image: Array) -> tuple[Array, Array]:
+    """Aᴴ u − s v over the largest s, given the blocks of Aᴴ u, and the columns' lengths."""
+    xp, whole = backend_of(v).xp, stack(*image)
+    count, largest = whole.shape[-1], xp.where(s[..., :1] == 0, 1, s[..., :1])
+    r = (whole - weigh(v[..., :count], s[..., :count])) / largest[..., None]
+    return r, squares(r, 0)[..., 0, :] ** 0.5
+
+
+@kernel(small=True)
+def leading(values: Array, k: int) -> Array:
+    return values[..., :k].copy()
+
+
+@kernel(small=True)
+def verdict(info: Array, lengths: Array, tol: float) -> Any:
+    """``info``, or else how many triplets miss the tolerance."""
+    missed = (~(lengths <= tol)).sum(-1).astype(np.int32)
+    return backend_of(info).xp.where(info == 0, missed, info)

@@ -15,7 +15,7 @@ import mgsolve as mg
 from benchmarks.common import PeakMemory, one_worker, resident, settle, timed
 
 CHUNK = 8192
-CASES = {"cholesky": (mg.Cholesky, 65536, 8192, 1 / 3), "lu": (mg.LU, 49152, 3072, 2 / 3)}
+CASES = {"cholesky": (mg.Cholesky, 65536, [8192], 1 / 3), "lu": (mg.LU, 49152, [6144, 3072], 2 / 3)}
 
 
 def block(name, n, i, j, side=CHUNK):
@@ -103,7 +103,7 @@ def main():
     options = parser.parse_args()
     with one_worker() as client:
         for name in [options.only] if options.only else CASES:
-            factor, n, tile, flops = CASES[name]
+            factor, n, tiles, flops = CASES[name]
             n = options.n or n
             settle(client, [], empty_pool=True)
             peer = client.submit(direct, name, n, options.repeats).result()
@@ -111,7 +111,7 @@ def main():
             print(f"\n{name}, n = {n:,}: cuSOLVER {peer:.3f} s, {tera / peer:.1f} TFLOP/s")
             settle(client, [], empty_pool=True)
             a = resident(matrix(name, n))
-            for size in options.tiles or [tile]:
+            for size in options.tiles or tiles:
                 with dask.config.set({"mgsolve.tile-size": size}):
                     factoring, solving, peak, error = through_dask(
                         client, factor, a, options.repeats

@@ -117,7 +117,7 @@ def truncated(client, n=65536, k=50, tol=1e-8):
 
     attempt(f"svd_truncated, top {k} of {n:,}²", lambda: mg.svd_truncated(a, k, tol=tol))
     with dask.config.set({"array.backend": "cupy"}):
-        for steps in 0, 4, 6, 8:
+        for steps in 0, 6, 7, 8:
             options = (
                 {"iterator": "QR", "n_power_iter": steps, "n_oversamples": k, "seed": 0}
                 if steps

@@ -142,7 +142,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--n", type=int, default=49152)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--powers", type=int, nargs="*", default=[1, 4, 5, 6, 7, 10, 15])
+    parser.add_argument("--powers", type=int, nargs="*", default=[1, 4, 5, 6, 9, 15])
     options = parser.parse_args()
     n = options.n
 
@@ -151,9 +151,9 @@ def main():
 
     with one_worker() as client:
         compare(client, "kernel matrix", matrix("cholesky", n), "pos", options.repeats, True)
-        compare(
-            client, "general, condition 1e3", conditioned("gen", 3), "gen", options.repeats, True
-        )
+        compare(client, "general, 1e3", conditioned("gen", 3), "gen", options.repeats, True)
+        even = with_spectrum(np.linspace(1, 1e-3, n), symmetric=False)
+        compare(client, "the same, evenly spaced", even, "gen", options.repeats, False)
         for kind, power in itertools.product(("pos", "gen"), options.powers):
             compare(
                 client, f"{kind}, condition 1e{power}", conditioned(kind, power), kind, 1, False

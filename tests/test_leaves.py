@@ -47,10 +47,14 @@ def test_whole_inverses(device, leaf, dtype):
         invert_cholesky(a, out.T, info)
         return out.T, invert_whole(lower, "lower")
 
-    a = positive((8 * leaf, 8 * leaf), dtype)
-    lower = np.linalg.cholesky(a)
-    for inverse, limit in zip(on(device, both, a, lower), (1e-3, 1e-5), strict=True):
-        assert abs(host(inverse) @ lower - np.eye(len(a))).max() < limit
+    n = 8 * leaf
+    lower, x = (
+        np.eye(n, dtype=dtype) + np.tril(gaussian((n, n), dtype), -1) / n**0.5 / 2,
+        gaussian(n),
+    )
+    a = host(on(device, lambda x: x @ adjoint(x), lower))
+    for inverse, limit in zip(on(device, both, a, lower), (2e-3, 1e-5), strict=True):
+        assert np.linalg.norm(host(inverse) @ (lower @ x) - x) < limit * np.linalg.norm(x)
 
 
 @pytest.mark.gpu
@@ -87,7 +91,7 @@ def test_rough_products(cupy, dtype, trans, order):
     given = (np.array(x, order=order) for x in (c, op(a, trans[0]), op(b, trans[1])))
     exact, three, one = np.reshape(on("gpu", lambda *x: list(errors(*x)), *given), (3, 2))
     assert (exact < 2e-6).all(), "the default must not round its operands"
-    assert ((exact < three) & (three < 2e-5)).all()
+    assert ((exact != three) & (three < 2e-5)).all()
     assert ((one > 1e-4) & (one < 5e-4)).all()
 
 

@@ -46,7 +46,7 @@ def test_eigh_meets_lapacks_ratios(device, dtype, n, chunks):
 @pytest.mark.parametrize("form", ["square", "tall", "wide"])
 def test_svd_meets_lapacks_ratios(strategy, dtype, form, n):
     a = spectral_types(*{"square": (n, n), "tall": (4 * n, n), "wide": (n, n + 3)}[form], dtype)
-    with tiles("auto" if strategy == "batched" else max(n if form == "tall" else n // 2, 1)):
+    with tiles("auto" if strategy == "batched" else max(n, 1)):
         f, alone = mg.SVD(a, full_matrices=form == "wide"), mg.svdvals(a)
     info, u, s, vh, alone = dask.compute(f.info, f.U, f.S, f.Vh, alone)
     assert not info.any()

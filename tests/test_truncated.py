@@ -30,7 +30,7 @@ def check(a, k, result, tol):
     assert max(orthogonality_ratio(u), orthogonality_ratio(adjoint(vh))) < THRESHOLD
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(90, 70, 5), (30, 80, 3), (9, 4, 4), (1, 1, 1)])
+@pytest.mark.parametrize(("m", "n", "k"), [(70, 50, 5), (30, 80, 3), (9, 4, 4), (1, 1, 1)])
 def test_lapacks_types(strategy, dtype, m, n, k):
     a = spectral_types(m, n, dtype)
     with tiles(32 if strategy == "blocked" else "auto"):

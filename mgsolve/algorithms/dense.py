@@ -46,6 +46,13 @@ def column(A: Tiles, j: int) -> list[Value]:
     return [A[i, j] if (i, j) in A.values else dense.turn(A[j, i]) for i in range(len(A.rows) - 1)]
 
 
+def in_rows(x: Value, A: Tiles, count: int) -> Tiles:
+    """A whole matrix of ``count`` columns, cut up for A to multiply."""
+    X = Tiles(A.columns, (0, count), A.dtype)
+    X.values = {(j, 0): block(x, (*A.columns[j : j + 2], 0, count)) for j in range(A.count)}
+    return X
+
+
 def whole(A: Tiles) -> Tiles:
     """A Hermitian matrix with all of its tiles."""
     return build(

@@ -12,7 +12,7 @@ from mgsolve.flow.retile import even_edges
 from mgsolve.flow.steering import Crew, now
 from mgsolve.kernels import lanczos
 from mgsolve.kernels.dense import combine
-from mgsolve.kernels.tiles import noise, rows
+from mgsolve.kernels.tiles import noise
 
 _LANCZOS_STEPS = 40
 _PLACES = 0.5, 0.3, 0.8, 0.1  # in the gap between two Ritz values, for each attempt
@@ -53,9 +53,7 @@ def choose_shift(A: Tiles, anchor: Value, how: Division, attempt: int) -> tuple[
     n, state = A.rows[-1], None
     v = lanczos.normalize(noise(anchor, (n, 1), A.dtype, attempt))
     for _ in range(min(max(n // 4, 2), _LANCZOS_STEPS)):
-        x = Tiles(A.rows, (0, 1), A.dtype)
-        x.values = {(i, 0): rows(v, *span) for i, span in enumerate(A.row_spans)}
-        image = dense.product(A, x, thin=how.crew.workers > 1)
+        image = dense.product(A, dense.in_rows(v, A, 1), thin=how.crew.workers > 1)
         state = lanczos.extend(state, v, *image.values.values())
         v = lanczos.following(state)
     small = now(lanczos.projection(state))

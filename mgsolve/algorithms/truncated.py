@@ -13,7 +13,7 @@ from mgsolve.flow.steering import Bundle, Crew, now, steered
 from mgsolve.kernels import subspace
 from mgsolve.kernels.dense import turn
 from mgsolve.kernels.status import code
-from mgsolve.kernels.tiles import block, noise, rows
+from mgsolve.kernels.tiles import block, noise
 
 _BLOCKS_KEPT = 3
 _MOST_STEPS, _PATIENCE = 500, 20
@@ -39,9 +39,7 @@ def _factor(A: Tiles, k: int, tol: float, seed: int, thin: bool) -> Bundle:
     W: list[list[Value]] = [[] for _ in heights]
     while True:
         count = min(kept + size, n)
-        X = Tiles(A.columns, (0, count - kept), A.dtype)
-        X.values = {(j, 0): rows(new, *A.columns[j : j + 2]) for j in range(A.count)}
-        images = dense.product(A, X, thin=thin).values.values()
+        images = _times(A, new, count - kept, thin)
         Q, R = zip(
             *(subspace.orthogonalize(*old, z) for old, z in zip(W, images, strict=True)),
             strict=True,
@@ -61,14 +59,22 @@ def _factor(A: Tiles, k: int, tol: float, seed: int, thin: bool) -> Bundle:
         if history[-1] <= tol or count == n or stuck or len(history) == _MOST_STEPS:
             break
         new = subspace.fresh(r, *V)
-    Vh = turn(block(V[0], (0, n, 0, k)))
+    # A v = s u by construction, but for the rounding errors of all the restarts.
+    best, found = block(V[0], (0, n, 0, k)), _leading(U, A, k)
+    pairs = zip(_times(A, best, k, thin), found.values.values(), strict=True)
+    lengths = subspace.larger(lengths, *(subspace.misses(image, u, S) for image, u in pairs))
     return [
-        _leading(U, A, k),
+        found,
         subspace.leading(S, k),
-        Vh,
+        turn(best),
         lengths,
         subspace.verdict(info, lengths, tol),
     ]
+
+
+def _times(A: Tiles, V: Value, count: int, thin: bool) -> list[Value]:
+    """A V in blocks of rows, for a V of ``count`` columns."""
+    return list(dense.product(A, dense.in_rows(V, A, count), thin=thin).values.values())
 
 
 def _leading(U: list[Value], A: Tiles, count: int) -> Tiles:

@@ -155,7 +155,7 @@ class Backend(Protocol):
         """Write c − op(a) op(b) to ``out``, which may be ``c`` itself.
 
         In single precision, ``terms=1`` lets the operands be rounded to float16, and ``terms=3`` to
-        16 bits of mantissa at about three times that cost.
+        sums of two float16, at three times that cost. Either way they must be in float16's range.
         """
 
     def matmul(
@@ -171,7 +171,7 @@ class Backend(Protocol):
         """op(a) op(b), as an array that may be overwritten."""
 
     def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
-        """diag(rows) a diag(columns), from double precision to ``dtype``, in any layout."""
+        """diag(rows) a diag(columns), in ``dtype`` and in any layout. The factors fit a's dtype."""
 
     def herk(self, c: Array, a: Array) -> None:
         """Subtract a aᴴ from the lower triangle of ``c``, and anything from the rest."""

@@ -10,6 +10,9 @@ from mgsolve.backends.scaling import power_of_two
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.tiles import Span
 
+# Far enough up float16's range for a dense column's entries, and with room for them to grow.
+_COLUMN_SUM = 1024
+
 
 @kernel(small=True)
 def diagonal_scales(*diagonals: Array) -> Array:
@@ -40,10 +43,11 @@ def narrow_tile(tile: Array, scales: Array, span: Span, wanted: Span, dtype: Any
 def narrow_column(column: Array, rows: Array, dtype: Any) -> tuple[Array, Array]:
     """The block column with its ``rows`` scaled and then its columns, and the second's factors."""
     backend = backend_of(column)
-    ones = backend.xp.ones((*column.shape[:-2], column.shape[-1]))
-    sums = backend.column_sums(backend.scale(column, rows, ones, column.dtype))
-    scales = power_of_two(backend.xp, sums, np.float64)
-    return backend.scale(column, rows, scales, dtype), scales
+    # The first pass goes to the top of the range, which leaves the most room for tiny columns.
+    lift = backend.xp.full((*column.shape[:-2], column.shape[-1]), 2.0**100)
+    lifted = backend.scale(column, rows, lift, dtype)
+    scales = power_of_two(backend.xp, backend.column_sums(lifted) / _COLUMN_SUM, dtype)
+    return backend.scale(lifted, backend.xp.ones_like(rows), scales, dtype), lift * scales
 
 
 @kernel(small=True)

@@ -25,7 +25,7 @@ def invert_leaves(a: Array, part: Part) -> Array:
 
 
 def invert_whole(a: Array, part: Part) -> Array:
-    """The inverse, to about single precision and however poor it is."""
+    """The inverse, however poor its condition."""
     backend, blocks = backend_of(a), _leaves(a, part, 2 * backend_of(a).leaf)
     if blocks is None:
         return _inverse(backend.copy(a, part=part))
@@ -40,11 +40,8 @@ def invert_whole(a: Array, part: Part) -> Array:
             return
         fill(first, middle)
         fill(middle, last)
-        corner, inner = (
-            out[lower, upper],
-            backend.matmul(a[lower, upper], out[upper, upper], terms=3),
-        )
-        backend.gemm(corner, out[lower, lower], inner, corner, terms=3)
+        corner, inner = out[lower, upper], backend.matmul(a[lower, upper], out[upper, upper])
+        backend.gemm(corner, out[lower, lower], inner, corner)
 
     fill(0, len(blocks))
     return out

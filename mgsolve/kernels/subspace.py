@@ -56,6 +56,18 @@ def residuals(v: Array, s: Array, *image: Array) -> tuple[Array, Array]:
 
 
 @kernel(small=True)
+def misses(image: Array, u: Array, s: Array) -> Array:
+    """The squares of A v − s u over the largest s, summed down one block of rows."""
+    count, largest = u.shape[-1], backend_of(s).xp.where(s[..., :1] == 0, 1, s[..., :1])
+    return squares((image - weigh(u, s[..., :count])) / largest[..., None], 0)[..., 0, :]
+
+
+@kernel(small=True)
+def larger(lengths: Array, *sums: Array) -> Array:
+    return backend_of(lengths).xp.maximum(lengths, sum(sums[1:], sums[0]) ** 0.5)
+
+
+@kernel(small=True)
 def leading(values: Array, k: int) -> Array:
     return values[..., :k].copy()
 

@@ -134,6 +134,12 @@ def _choose_tile(whole: Layout) -> Layout:
     """The first size from ``_best_tile`` down that suits the workers' memory."""
     triangle, workers = whole.scheme.triangle or whole.scheme.grid, whole.capacity
     tile = _best_tile(triangle, whole.n, workers)
+    if workers.gpu and workers.workers == 1 and whole.m >= whole.n >= 32768:
+        # Wider columns are swapped less often, but a few of them are held twice.
+        roomy = 3 * whole.m * whole.n * whole.dtype.itemsize <= (
+            workers.resident or workers.memory or 0
+        )
+        tile = max(tile, whole.scheme.lone_tile * roomy)
     while workers.memory and tile > _SMALLEST_TILE:
         one = _blocked(replace(whole, batch=()), tile)
         smaller = _smaller(tile)

@@ -17,6 +17,8 @@ class Scheme:
     """May a tall, skinny matrix be cut into blocks of rows instead?"""
     core: int = 0
     """How many n×n matrices one task holds, if the algorithm ends in a call that is not tiled."""
+    lone_tile: int = 0
+    """The fastest width for a large matrix on one GPU with memory to spare, if it is another."""
     grid: bool = False
     """All the square tiles of a matrix that is not wide, in place of block columns."""
     borrows: bool = False
@@ -29,9 +31,9 @@ class Scheme:
 
 CHOLESKY = Scheme(True, 4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(0, 3, 1), views=True)
 TRIANGLE = Scheme(True, 3, factor_tasks=(2, 3, 1), solve_tasks=(0, 5 / 2, 1 / 2))
-LU = Scheme(False, 3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(2, 2))
+LU = Scheme(False, 3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(2, 2), lone_tile=6144)
 MIXED_CHOLESKY = replace(CHOLESKY, views=False, solve_tasks=(12,), steered=3)
-MIXED_LU = replace(LU, solve_tasks=(12,), steered=3)
+MIXED_LU = replace(LU, solve_tasks=(12,), lone_tile=4096, steered=3)
 QR_COLUMNS = Scheme(False, 4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(3, 2))
 QR = replace(QR_COLUMNS, tree=True)
 

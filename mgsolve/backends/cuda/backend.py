@@ -27,7 +27,7 @@ _BLANK_RUN = 256
 _SEGMENT = 16384
 
 _scale = cupy.ElementwiseKernel(
-    "T a, float64 row, float64 column", "U y", "y = U(a * row * column)", "mgsolve_scale"
+    "T a, R row, R column", "U y", "y = U(a * row * column)", "mgsolve_scale"
 )
 
 
@@ -306,6 +306,7 @@ class CudaBackend:
     def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
         if abs(a.strides[-2]) < abs(a.strides[-1]):  # CuPy's threads run along the last axis.
             return self.scale(a.swapaxes(-1, -2), columns, rows, dtype).swapaxes(-1, -2)
+        rows, columns = (x.astype(a.dtype.char.lower(), copy=False) for x in (rows, columns))
         return _scale(a, rows[..., None], columns[..., None, :], cupy.empty(a.shape, dtype))
 
 

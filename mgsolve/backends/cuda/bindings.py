@@ -14,8 +14,8 @@ from mgsolve.errors import DeviceError, OutOfMemory
 
 __all__ = ["cublas", "cublasLt", "cusolverDn", "cusparse"]
 
-DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5, "e": 2, "H": 14}
-"""cudaDataType by dtype character. NumPy has no bfloat16, so uint16 stands for it."""
+DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5, "e": 2}
+"""cudaDataType by dtype character."""
 
 OPERATION = {"N": cublas.Operation.N, "T": cublas.Operation.T, "C": cublas.Operation.C}
 

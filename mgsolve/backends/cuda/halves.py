@@ -1,6 +1,6 @@
 """Single-precision products on the 16-bit tensor cores, with float32 sums.
 
-With one term the operands are rounded to float16. With three each is a sum of two bfloat16, and the
+With one term the operands are rounded to float16. With three each is a sum of two float16, and the
 products low · high, high · low and high · high are laid end to end along the summed axis. A complex
 product is a real one in which x + iy on the left is [[x, −y], [y, x]], and on the right [x; y].
 """
@@ -50,7 +50,7 @@ def _pack(context: Context, x: Array, op: str, terms: int, left: bool) -> tuple[
     upright = given.down <= given.across
     rows, columns = (outer, depth) if upright else (depth, outer)
     lead = -(-rows // _ALIGNMENT) * _ALIGNMENT
-    out = cupy.empty((columns, lead), np.float16 if terms == 1 else np.uint16)
+    out = cupy.empty((columns, lead), np.float16)
     if upright:
         strides = spread, lead, given.n * lead, 1
     else:

@@ -10,9 +10,9 @@ Half to_float16(float x) {
     return y;
 }
 
-Half to_bfloat16(float x) {
-    Half y;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x));
+float widened(Half x) {
+    float y;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));
     return y;
 }
 
@@ -21,8 +21,7 @@ void put(Half* out, i64 term, float x) {
     if constexpr (TERMS == 1) {
         *out = to_float16(x);
     } else {
-        const Half high = to_bfloat16(x),
-                   low = to_bfloat16(x - __uint_as_float(unsigned(high) << 16));
+        const Half high = to_float16(x), low = to_float16(x - widened(high));
         out[0] = LEFT ? low : high;
         out[term] = LEFT ? high : low;
         out[2 * term] = high;

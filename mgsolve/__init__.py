@@ -31,6 +31,7 @@ from mgsolve.linalg import (
 )
 from mgsolve.runtime.clusters import cluster, setup
 from mgsolve.runtime.inventory import devices
+from mgsolve.runtime.progress import progress
 from mgsolve.runtime.records import ledger
 from mgsolve.runtime.serializer import install as _install_serializer
 
@@ -60,6 +61,7 @@ __all__ = [
     "matrix_rank",
     "pinv",
     "polar",
+    "progress",
     "qr",
     "setup",
     "slogdet",

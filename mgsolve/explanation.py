@@ -1,14 +1,17 @@
 """Say what a call would do, without computing anything."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dask.base import unpack_collections
 from dask.utils import format_bytes
 
+from mgsolve import display
 from mgsolve.plan.factors import watch
+from mgsolve.runtime.homes import tile_map
 
+_MAP, _MOST_PRINTED = "the worker of each tile", 24
 _MEANINGS = {
     "batched": "one task for each chunk of whole matrices",
     "blocked": "a task for each step on a tile",
@@ -35,16 +38,37 @@ class Plan:
     peak_bytes: int
     workers: int
     device: str
+    _homes: dict[tuple[int, int], int] = field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
-        rows = {
-            "strategy": f"{self.strategy}: {_MEANINGS[self.strategy]}",
-            "tile size": f"{self.tile_size:,}" if self.tile_size else "whole matrices",
-            "tasks": f"{self.task_count:,}",
-            "peak per worker": format_bytes(self.peak_bytes),
-            "workers": f"{self.workers} ({self.device})",
+        text, (down, across) = display.text_table(self._rows()), self._grid
+        if self.workers == 1 or not 0 < max(down, across) <= _MOST_PRINTED:
+            return text
+        tiles = ([self._homes.get((i, j), "") for j in range(across)] for i in range(down))
+        return f"{text}\n{_MAP}:\n{display.text_table(tiles)}"
+
+    def _repr_html_(self) -> str:
+        colours = display.COLOURS
+        cells = {
+            tile: (colours[worker % len(colours)], str(worker), f"tile {tile}: worker {worker}")
+            for tile, worker in self._homes.items()
         }
-        return "\n".join(f"{name:<16} {value}" for name, value in rows.items())
+        picture = (_MAP, display.grid(self._grid, cells, flat=self._grid[0] == 1)) if cells else ()
+        return display.card("Plan", display.table(self._rows()), *picture)
+
+    @property
+    def _grid(self) -> tuple[int, int]:
+        last = max(self._homes, default=(-1, -1))
+        return last[0] + 1, last[1] + 1
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [
+            ("strategy", f"{self.strategy}: {_MEANINGS[self.strategy]}"),
+            ("tile size", f"{self.tile_size:,}" if self.tile_size else "whole matrices"),
+            ("tasks", f"{self.task_count:,}"),
+            ("peak per worker", format_bytes(self.peak_bytes)),
+            ("workers", f"{self.workers} ({self.device})"),
+        ]
 
 
 def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
@@ -61,12 +85,13 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
         )
     layout, given = layouts[0], _layers((args, kwargs))
     return Plan(
-        strategy="steered" if layout.tile and layout.scheme.steered else layout.strategy,
+        strategy=layout.label,
         tile_size={"blocked": layout.columns[1], "tree": layout.height}.get(layout.strategy),
         task_count=sum(len(layer) for name, layer in _layers(result).items() if name not in given),
         peak_bytes=layout.peak_bytes,
         workers=layout.capacity.workers,
         device="gpu" if layout.capacity.gpu else "cpu",
+        _homes=tile_map(layout),
     )
 
 

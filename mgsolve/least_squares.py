@@ -12,7 +12,7 @@ from mgsolve import checks, operands, settings
 from mgsolve.factors.compressed import fit_in_one_pass
 from mgsolve.factors.svd import SVD, SingularValues, count_above
 from mgsolve.flow.execute import execute
-from mgsolve.kernels.spectral import drop_rows
+from mgsolve.kernels.minimum_norm import drop_rows
 from mgsolve.plan.grids import split
 
 _UNSET: Any = object()

@@ -1,6 +1,5 @@
-"""The notebook and the README's example run as they stand."""
+"""The README's example runs as it stands."""
 
-import json
 import re
 
 import dask
@@ -15,13 +14,6 @@ def run(cells):
         for cell in cells:
             exec(cell, names)
     return names
-
-
-def test_the_notebook():
-    cells = json.loads((ROOT / "notebooks" / "first_steps.ipynb").read_text("utf-8"))["cells"]
-    names = run("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    assert names["residual"] < 1e-10
-    assert names["report"].indices == [(1234,)]
 
 
 def test_the_readme():

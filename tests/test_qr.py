@@ -103,7 +103,7 @@ def test_the_tree_follows_the_inputs_chunks():
     a = da.ones((10_000_000, 100), chunks=(1_000_000, 30))
     with dask.config.set({"mgsolve.device": "gpu", "mgsolve.worker-memory": "80GB"}):
         assert mg.explain(mg.QR, a).strategy == "tree"
-        assert mg.qr(a).Q.chunks == ((100, 1_999_900, *[2_000_000] * 4), (100,))
+        assert mg.qr(a).Q.chunks == ((2_000_000,) * 5, (100,))
 
 
 @pytest.mark.parametrize("chunks", [7, 333, 999])

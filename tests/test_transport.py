@@ -8,7 +8,7 @@ import pytest
 
 import mgsolve as mg
 from mgsolve.capacity import Capacity
-from mgsolve.plan import layout
+from mgsolve.plan import limits
 from mgsolve.runtime import transport
 
 
@@ -42,7 +42,7 @@ def test_a_large_job_over_tcp_warns_once(monkeypatch):
         workers = Capacity(2, 2, True, 80 << 30, 64 << 30, slow_links)
         monkeypatch.setattr("mgsolve.plan.factors.capacity", lambda *_, **__: workers)
 
-    layout._warn_of_tcp.cache_clear()
+    limits._warn_of_tcp.cache_clear()
     large = da.empty((20_000, 20_000), chunks=5000)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

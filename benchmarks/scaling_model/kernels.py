@@ -12,7 +12,7 @@ import numpy as np
 
 import mgsolve as mg
 from mgsolve.flow.execute import execute
-from mgsolve.kernels import blas, columns, diagonal, householder, status, tiles
+from mgsolve.kernels import blas, columns, cuts, diagonal, householder, status
 
 MEASURED = Path(__file__).with_name("kernels.json")
 SIDES = 2048, 3072, 4096, 6144, 8192, 12288
@@ -43,7 +43,7 @@ def measure():
         times["trsm_below"][n] = seconds(blas.trsm_below, a, lower, leaves)
         times["herk"][n] = seconds(blas.herk, a, below)
         times["gemm"][n] = seconds(blas.gemm, a, below, below, transb="C")
-    copy = 2 * a.nbytes / seconds(tiles.rows, a, 0, n)
+    copy = 2 * a.nbytes / seconds(cuts.rows, a, 0, n)
     sums = a.nbytes / seconds(status.column_sums, a)
     for width in WIDTHS:
         # A step's time is linear in the column's height and in that of the part below the diagonal.

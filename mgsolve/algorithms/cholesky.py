@@ -4,10 +4,11 @@ from mgsolve.algorithms import triangular
 from mgsolve.algorithms.factored import Factored, at_once, norm
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.blas import gemm, herk, trsm_below
+from mgsolve.kernels.cuts import concatenate, diagonal
 from mgsolve.kernels.determinant import log_magnitude
 from mgsolve.kernels.diagonal import potrf
 from mgsolve.kernels.status import first_failure
-from mgsolve.kernels.tiles import concatenate, constant, diagonal
+from mgsolve.kernels.tiles import constant
 
 
 def factor(A: Tiles, rough: bool = False) -> Factored:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 
 from mgsolve.flow.record import Tiles, Value, at_home
 from mgsolve.kernels import dense
-from mgsolve.kernels.tiles import block, load, mirrored
+from mgsolve.kernels.cuts import block
+from mgsolve.kernels.tiles import load, mirrored
 
 Edges = tuple[int, ...]
 
@@ -118,20 +119,16 @@ def regrid(A: Tiles, rows: Edges, columns: Edges) -> Tiles:
 
     def make(i: int, j: int) -> Value:
         pieces, spans, shape = [], [], (rows[i + 1] - rows[i], columns[j + 1] - columns[j])
-        tall, wide = (
-            _overlaps(A.rows, *rows[i : i + 2]),
-            _overlaps(A.columns, *columns[j : j + 2]),
-        )
-        for (p, source_rows, own_rows), (q, source_columns, own_columns) in itertools.product(
-            tall, wide
-        ):
-            if (p, q) in A.values:
-                top, bottom, left, right = A.span(p, q)
-                span = (*source_rows, *source_columns)
-                pieces.append(
-                    A[p, q] if span == (0, bottom - top, 0, right - left) else block(A[p, q], span)
-                )
-                spans.append((*own_rows, *own_columns))
+        tall = _overlaps(A.rows, *rows[i : i + 2])
+        wide = list(_overlaps(A.columns, *columns[j : j + 2]))
+        for p, source_rows, own_rows in tall:
+            for q, source_columns, own_columns in wide:
+                if (p, q) in A.values:
+                    top, bottom, left, right = A.span(p, q)
+                    span = (*source_rows, *source_columns)
+                    entire = span == (0, bottom - top, 0, right - left)
+                    pieces.append(A[p, q] if entire else block(A[p, q], span))
+                    spans.append((*own_rows, *own_columns))
         if len(pieces) == 1:
             return pieces[0]
         return load(*pieces, spans=tuple(spans), shape=shape, dtype=A.dtype)

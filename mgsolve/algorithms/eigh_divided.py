@@ -53,11 +53,8 @@ def _factor(given: list[Tiles], vectors: bool, subset: tuple[int, int], how: Div
         F = _factor_definite(given[1], size) if given[1:] else None
         w, V = solve(hermitian(A) if F is None else _standard_form(A, F), vectors, subset, how)
     except Failure as failure:
-        return [
-            blank(size, A.rows, columns, A),
-            constant(size, 0, (count,), A.dtype.char.lower()),
-            code(size, *failure.args),
-        ]
+        w = constant(size, 0, (count,), A.dtype.char.lower())
+        return [blank(size, A.rows, columns, A), w, code(size, *failure.args)]
     if V and F:
         V = dense.by_column(V, lambda _, B: triangular.solve(F, B, "C"))
     return [dense.regrid(V, A.rows, columns) if V else [], w, code(size, 0)]
@@ -111,11 +108,8 @@ def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Bundle:
     calls, bases, blocks, first = [], [], [], 0
     while halves:
         V, block = halves.pop(0)
-        low, high, first = (
-            max(start - first, 0),
-            min(stop - first, V.columns[-1]),
-            first + V.columns[-1],
-        )
+        low, high = max(start - first, 0), min(stop - first, V.columns[-1])
+        first += V.columns[-1]
         if low < high:
             calls.append(partial(_conquer, block, low, high, task))
             bases += [V] * task.vectors
@@ -136,10 +130,8 @@ def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Bundle:
     w = merge(w)
     if failure := now(info).item():
         raise Failure(failure)
-    return [
-        w,
-        dense.regrid(V, A.rows, even_edges(stop - start, task.how.tile)) if task.vectors else [],
-    ]
+    columns = even_edges(stop - start, task.how.tile)
+    return [w, dense.regrid(V, A.rows, columns) if task.vectors else []]
 
 
 def _factor_definite(B: Tiles, size: Value) -> Factored:

@@ -80,7 +80,10 @@ def by_columns(
 
 
 def identity_column(F: Factored, left: int, right: int) -> list[Value]:
-    return [identity(F.info, (*rows, left, right), F.tiles.dtype) for rows in F.tiles.row_spans]
+    eye = Tiles(F.tiles.rows, (left, right), F.tiles.dtype)
+    for i in range(len(eye.row_spans)):
+        eye[i, 0] = identity(F.info, eye.span(i, 0), eye.dtype)
+    return list(eye.values.values())
 
 
 def solve_identity(F: Factored, solve: Solver) -> Tiles:

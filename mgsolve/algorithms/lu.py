@@ -12,8 +12,8 @@ from mgsolve.kernels.columns import (
     substitute,
     substitute_transposed,
 )
+from mgsolve.kernels.cuts import concatenate, diagonal
 from mgsolve.kernels.status import first_failure
-from mgsolve.kernels.tiles import concatenate, diagonal
 
 
 def factor(A: Tiles, rough: bool = False) -> Factored:

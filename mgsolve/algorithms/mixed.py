@@ -20,7 +20,8 @@ from mgsolve.algorithms.refinement import System, refine
 from mgsolve.flow.record import FULL_HEIGHT, Tiles, Value, at_home
 from mgsolve.flow.steering import Bundle, Crew, now, steered
 from mgsolve.kernels import equilibrate, krylov
-from mgsolve.kernels.tiles import block, concatenate, constant, diagonal, noise
+from mgsolve.kernels.cuts import block, concatenate, diagonal
+from mgsolve.kernels.tiles import constant, noise
 
 _STRIP = 512
 _SIDES = 128  # right-hand sides at a time, each of which keeps up to 80 vectors

@@ -41,12 +41,10 @@ def left(F: Factored) -> Tiles:
 def hermitian(F: Factored, side: str) -> Tiles:
     """Uᴴ A, or for the left side A Uᴴ."""
     U, A = F.tiles, F.tiles.blank()
-    A.values = dict(
-        zip(sorted(U.values, key=lambda position: position[::-1]), F.spectrum, strict=True)
-    )
-    return dense.whole(
-        hermitian_part(U, A, "CN") if side == "right" else hermitian_part(A, U, "NC")
-    )
+    by_column = sorted(U.values, key=lambda position: position[::-1])
+    A.values = dict(zip(by_column, F.spectrum, strict=True))
+    P = hermitian_part(U, A, "CN") if side == "right" else hermitian_part(A, U, "NC")
+    return dense.whole(P)
 
 
 def hermitian_part(X: Tiles, Y: Tiles, ops: str, sign: int = 1) -> Tiles:

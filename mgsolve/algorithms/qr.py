@@ -6,9 +6,10 @@ from mgsolve.algorithms import qr_columns, qr_tree
 from mgsolve.algorithms.factored import Factored, at_once, by_columns, identity_column
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.columns import substitute
+from mgsolve.kernels.cuts import concatenate, diagonal, pad, rows
 from mgsolve.kernels.householder import upper
 from mgsolve.kernels.status import first_failure, first_zero
-from mgsolve.kernels.tiles import concatenate, constant, diagonal, pad, rows
+from mgsolve.kernels.tiles import constant
 
 
 def factor(A: Tiles) -> Factored:

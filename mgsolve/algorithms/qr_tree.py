@@ -7,9 +7,9 @@ however A is cut. Every other block has n rows or more, and its first n stand fo
 
 from mgsolve.algorithms.factored import Factored, norm
 from mgsolve.flow.record import Tiles, Value
+from mgsolve.kernels.cuts import rows, splice, stack
 from mgsolve.kernels.householder import geqrf, reflect, upper
 from mgsolve.kernels.status import first_failure
-from mgsolve.kernels.tiles import rows, splice, stack
 
 FAN_IN = 8
 

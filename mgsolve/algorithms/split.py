@@ -75,19 +75,13 @@ def _bases(A: Tiles, anchor: Value, how: Division, attempt: int) -> list[Tiles] 
         return None
     # Two steps of subspace iteration find the smaller subspace. The rest of Q spans the other.
     rank, side = min(below, n - below), -1 if below <= n - below else 1
-    small, large = (
-        even_edges(rank, how.tile),
-        tuple(rank + x for x in even_edges(n - rank, how.tile)),
-    )
+    small = even_edges(rank, how.tile)
+    large = tuple(rank + x for x in even_edges(n - rank, how.tile))
     width = max(min(how.tile, 2 * how.tile**2 // n), 1)
 
     def sample(i: int, j: int) -> Value:
-        return noise(
-            anchor,
-            (A.rows[i + 1] - A.rows[i], small[j + 1] - small[j]),
-            A.dtype,
-            (attempt, i, j, 1),
-        )
+        shape = A.rows[i + 1] - A.rows[i], small[j + 1] - small[j]
+        return noise(anchor, shape, A.dtype, (attempt, i, j, 1))
 
     F = _project(sign, side, dense.build(A.rows, small, A, sample, False), width)
     F = _project(sign, side, _columns_of_q(F, A, small, width), width)

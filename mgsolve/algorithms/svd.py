@@ -9,9 +9,12 @@ from dataclasses import replace
 from mgsolve.algorithms import qr
 from mgsolve.algorithms.factored import Factored, Solver, at_once, by_columns
 from mgsolve.flow.record import Tiles, Value
-from mgsolve.kernels.spectral import divide, gesvd, misfit, squares
+from mgsolve.kernels.cuts import rows
+from mgsolve.kernels.dense import squares
+from mgsolve.kernels.minimum_norm import divide, misfit
+from mgsolve.kernels.spectral import gesvd
 from mgsolve.kernels.status import first_failure
-from mgsolve.kernels.tiles import extend, identity, rows
+from mgsolve.kernels.tiles import extend, identity
 
 
 def factor(A: Tiles, vectors: bool, hermitian: bool, reduced: bool) -> Factored:

@@ -18,10 +18,12 @@ from mgsolve.flow.record import Tiles, Value
 from mgsolve.flow.retile import even_edges
 from mgsolve.flow.steering import Bundle, now, steered
 from mgsolve.kernels.columns import substitute, substitute_transposed
-from mgsolve.kernels.dense import add, turn
-from mgsolve.kernels.spectral import divide, if_full_rank, magnitudes, misfit, squares
+from mgsolve.kernels.cuts import rows
+from mgsolve.kernels.dense import add, squares, turn
+from mgsolve.kernels.minimum_norm import divide, if_full_rank, misfit
+from mgsolve.kernels.spectral import magnitudes
 from mgsolve.kernels.status import code, first_failure
-from mgsolve.kernels.tiles import constant, extend, identity, rows
+from mgsolve.kernels.tiles import constant, extend, identity
 
 
 def factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> Factored:

@@ -11,9 +11,10 @@ from mgsolve.algorithms.factored import Factored
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.flow.steering import Bundle, Crew, now, steered
 from mgsolve.kernels import subspace
+from mgsolve.kernels.cuts import block
 from mgsolve.kernels.dense import turn
 from mgsolve.kernels.status import code
-from mgsolve.kernels.tiles import block, noise
+from mgsolve.kernels.tiles import noise
 
 _BLOCKS_KEPT = 3
 _MOST_STEPS, _PATIENCE = 500, 20
@@ -40,10 +41,8 @@ def _factor(A: Tiles, k: int, tol: float, seed: int, thin: bool) -> Bundle:
     while True:
         count = min(kept + size, n)
         images = _times(A, new, count - kept, thin)
-        Q, R = zip(
-            *(subspace.orthogonalize(*old, z) for old, z in zip(W, images, strict=True)),
-            strict=True,
-        )
+        factors = (subspace.orthogonalize(*old, z) for old, z in zip(W, images, strict=True))
+        Q, R = zip(*factors, strict=True)
         kept = min(count, _BLOCKS_KEPT * size)
         left, S, right, info = subspace.ritz(*R, keep=kept)
         tops = np.cumsum([0, *(min(height, count) for height in heights)]).tolist()
@@ -53,9 +52,8 @@ def _factor(A: Tiles, k: int, tol: float, seed: int, thin: bool) -> Bundle:
         r, lengths = subspace.residuals(V[0], S, *back.values.values())
         lengths = subspace.leading(lengths, k)
         history.append(float(np.fmax.reduce(now(lengths), None, initial=0)))
-        stuck = len(history) > _PATIENCE and min(history[-_PATIENCE:]) > 0.9 * min(
-            history[:-_PATIENCE]
-        )
+        earlier, latest = history[:-_PATIENCE], history[-_PATIENCE:]
+        stuck = earlier and min(latest) > 0.9 * min(earlier)
         if history[-1] <= tol or count == n or stuck or len(history) == _MOST_STEPS:
             break
         new = subspace.fresh(r, *V)
@@ -63,13 +61,8 @@ def _factor(A: Tiles, k: int, tol: float, seed: int, thin: bool) -> Bundle:
     best, found = block(V[0], (0, n, 0, k)), _leading(U, A, k)
     pairs = zip(_times(A, best, k, thin), found.values.values(), strict=True)
     lengths = subspace.larger(lengths, *(subspace.misses(image, u, S) for image, u in pairs))
-    return [
-        found,
-        subspace.leading(S, k),
-        turn(best),
-        lengths,
-        subspace.verdict(info, lengths, tol),
-    ]
+    info = subspace.verdict(info, lengths, tol)
+    return [found, subspace.leading(S, k), turn(best), lengths, info]
 
 
 def _times(A: Tiles, V: Value, count: int, thin: bool) -> list[Value]:

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from mgsolve import checks, errors, operands
+from mgsolve import checks, display, errors, operands
 from mgsolve.algorithms.factored import Solver
 from mgsolve.backends import move
 from mgsolve.factors.batched import BatchedStore
@@ -20,6 +20,7 @@ from mgsolve.factors.store import Factorize, Reader, Store, Sweep
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import sizes
 from mgsolve.kernels.gate import Gate
+from mgsolve.plan import limits
 from mgsolve.plan.factors import plan
 from mgsolve.plan.grids import most
 from mgsolve.plan.layout import Layout
@@ -40,11 +41,7 @@ class Factor:
     _gpu: bool
 
     def _start(
-        self,
-        a: da.Array,
-        factorize: Factorize,
-        errors: str,
-        dtype: np.dtype | None = None,
+        self, a: da.Array, factorize: Factorize, errors: str, dtype: np.dtype | None = None
     ) -> None:
         checks.errors(errors)
         layout = plan(self._scheme, a.chunks, checks.working_dtype(a=a) if dtype is None else dtype)
@@ -52,11 +49,10 @@ class Factor:
 
     def _build(
         self, arrays: list[da.Array], factorize: Factorize, errors: str, layout: Layout
-    ) -> Self:
+    ) -> None:
         kind = BlockedStore if layout.tile else BatchedStore
         store = kind.build(type(self).__name__.lower(), factorize, arrays, layout)
         vars(self).update(_store=store, _errors=errors, _gpu=any(map(operands.holds_cupy, arrays)))
-        return self
 
     @property
     def info(self) -> da.Array:
@@ -79,7 +75,20 @@ class Factor:
 
     def __repr__(self) -> str:
         layout = self._layout
-        return f"<{type(self).__name__} of shape {self._shape}, {layout.dtype}, {layout.strategy}>"
+        return f"<{self._title} of shape {self._shape}, {layout.dtype}, {layout.label}>"
+
+    def _repr_html_(self) -> str:
+        layout = self._layout
+        tiles = f"{len(layout.rows) - 1} × {layout.across}"
+        tiles += f", of up to {layout.height:,} × {layout.columns[1]:,}"
+        rows = [("shape", self._shape), ("dtype", layout.dtype), ("strategy", layout.label)]
+        rows += [("tiles", tiles)] if layout.tile else [("chunks", f"{layout.blocks:,}")]
+        rows += [("on failure", f'errors="{self._errors}"')]
+        return display.card(self._title, display.table(rows))
+
+    @property
+    def _title(self) -> str:
+        return type(self).__name__
 
     def __setattr__(self, name: str, value: Any = None) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; make a new one.")
@@ -114,7 +123,7 @@ class Factor:
         tasks = layout.blocks * (len(columns) - 1) * layout.solve_tasks
         size = most(layout.batch) * layout.height * columns[1] * layout.dtype.itemsize
         advice = _ASK_FOR_LESS if columns[-1] > layout.n else ""
-        layout.admit(tasks, layout.tile_bytes + size, advice)
+        limits.admit(layout, tasks, layout.tile_bytes + size, advice)
         return self._read(label, reader, (sizes(layout.rows), sizes(columns)), layout.dtype)
 
     def _solve(self, solver: Solver, b: Any) -> da.Array:

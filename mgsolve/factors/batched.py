@@ -14,8 +14,9 @@ from mgsolve.factors.store import Factorize, Reader, Store, Sweep
 from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, known_origins, layer_name
 from mgsolve.flow.record import Tiles
 from mgsolve.kernels.broadcast import fold
+from mgsolve.kernels.cuts import stack
 from mgsolve.kernels.gate import Gate, deliver, deliver_solution
-from mgsolve.kernels.tiles import checked, stack
+from mgsolve.kernels.tiles import checked
 from mgsolve.operands import rechunked
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.sides import plan_sides

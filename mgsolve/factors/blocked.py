@@ -21,6 +21,8 @@ from mgsolve.kernels.broadcast import batch_shape, load_sides
 from mgsolve.kernels.gate import Gate, deliver, deliver_shaped, deliver_solution
 from mgsolve.kernels.tiles import load
 from mgsolve.operands import rechunked
+from mgsolve.plan import limits
+from mgsolve.plan.grids import evened
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.sides import plan_sides
 
@@ -37,7 +39,9 @@ class BlockedStore(Store):
         cls, label: str, factorize: Factorize, arrays: list[da.Array], layout: Layout
     ) -> BlockedStore:
         sources = [Source(a, layout.rows, layout.columns) for a in arrays]
-        layout.admit(layout.factor_tasks + layout.blocks * sum(x.cut_count for x in sources))
+        limits.admit(
+            layout, layout.factor_tasks + layout.blocks * sum(x.cut_count for x in sources)
+        )
         arrays = [rechunked(a, (*layout.batch, *a.chunks[-2:])) for a in arrays]
         sources = [Source(a, layout.rows, layout.columns) for a in arrays]
         grid = layout.rows, layout.columns, layout.dtype, layout.device, layout.route
@@ -48,7 +52,7 @@ class BlockedStore(Store):
                 F = factorize(*(_load(source, index, layout) for source in sources))
                 writer.write(F.values(), layout.weight(index))
                 factors[index] = F.map(writer.stored)
-        layout.warn_of_slow_links()
+        limits.warn_of_slow_links(layout)
         return cls(layout, Layer.on(name, writer.tasks, *map(Layer.of, arrays)), factors)
 
     def keys(self) -> list[Any]:
@@ -61,14 +65,13 @@ class BlockedStore(Store):
         for index, F in self.factors.items():
             result = reader(F)
             parts = result.values if isinstance(result, Tiles) else {(0,) * len(core): result}
-            writer.write_chunks(
-                {
-                    (*index, *position): deliver(part, F.info, origin(index), gate=gate)
-                    for position, part in parts.items()
-                }
-            )
+            chunks = {
+                (*index, *position): deliver(part, F.info, origin(index), gate=gate)
+                for position, part in parts.items()
+            }
+            writer.write_chunks(chunks, self.layout.weight(index))
         layer = Layer.on(writer.name, writer.tasks, *inputs)
-        return layer.array((*self.layout.batch, *core), gate.dtype, gate.gpu)
+        return _result(layer, (*self.layout.batch, *core), gate)
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
         sides, solution = plan_sides(self.layout, b.chunks, gate.dtype, sweep.given, sweep.solved)
@@ -80,21 +83,20 @@ class BlockedStore(Store):
         measure = bool(unknown_axes(sides))
         for index, (j, k) in itertools.product(blocks(solution[:-2]), enumerate(sides[-1])):
             ours, theirs = _broadcast(index, self.layout.batch), _broadcast(index, sides[:-2])
-            F, B = self.factors[ours], []
+            F, B = self.factors[ours], Tiles(sweep.given, (0, k), gate.dtype)
             for i, height in enumerate(sides[-2]):
                 pieces, spans = source.pieces(theirs, i, j)
-                B.append(load_sides(F.info, *pieces, spans=spans, shape=(height, k), **options))
+                B[i, 0] = load_sides(F.info, *pieces, spans=spans, shape=(height, k), **options)
             known = tuple(axis[i] for axis, i in zip(sides, theirs, strict=False))
             batch = batch_shape(pieces[0]) if measure else known
-            X, info = sweep(F, B)
-            writer.write_chunks(
-                {
-                    (*index, i, j): deliver_solution(x, info, origin(ours), batch, k, gate=gate)
-                    for i, x in enumerate(X)
-                }
-            )
+            X, info = sweep(F, list(B.values.values()))
+            chunks = {
+                (*index, i, j): deliver_solution(x, info, origin(ours), batch, k, gate=gate)
+                for i, x in enumerate(X)
+            }
+            writer.write_chunks(chunks, self.layout.weight(ours))
         layer = Layer.on(name, writer.tasks, *inputs, Layer.of(b))
-        return layer.array(solution, gate.dtype, gate.gpu)
+        return _result(layer, solution, gate)
 
     def _origins(self, gate: Gate) -> tuple[Callable[[Index], Any], list[Layer]]:
         """A function for each block's origin, and all the layers that a gate depends on."""
@@ -116,9 +118,13 @@ def solve_once(
     x, info = solve(_load(Source(a, layout.rows, layout.columns, adjoint), (), layout), sides)
     writer = TaskWriter(name, layout.device, layout.route)
     writer.write_chunks({(0,) * b.ndim: deliver_shaped(x, info, b.shape, gate=gate)})
-    layout.warn_of_slow_links()
+    limits.warn_of_slow_links(layout)
     layer = Layer.on(name, writer.tasks, Layer.of(a), Layer.of(b))
     return layer.array(tuple((size,) for size in b.shape), gate.dtype, gate.gpu)
+
+
+def _result(layer: Layer, chunks: Chunks, gate: Gate) -> da.Array:
+    return rechunked(layer.array(chunks, gate.dtype, gate.gpu), tuple(map(evened, chunks)))
 
 
 @contextmanager

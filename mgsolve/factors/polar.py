@@ -9,7 +9,7 @@ from mgsolve import checks, operands
 from mgsolve.algorithms import polar
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
-from mgsolve.plan import schemes
+from mgsolve.plan import limits, schemes
 from mgsolve.plan.factors import plan
 
 
@@ -36,6 +36,6 @@ class Polar(Factor):
         edges = sizes(layout.columns if short else layout.rows)
         advice = "The p of this side is a huge square; ask for the other side"
         size = max(edges) ** 2 * layout.dtype.itemsize
-        layout.admit(layout.blocks * len(edges) ** 2, size, "" if short else advice)
+        limits.admit(layout, layout.blocks * len(edges) ** 2, size, "" if short else advice)
         reader = partial(polar.hermitian, side="right" if short else "left")
         return self._read("p", reader, (edges, edges), layout.dtype)

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 import dask.array as da
 import numpy as np
 
+from mgsolve import display
 from mgsolve.errors import LISTED_FAILURES, describe_code
+from mgsolve.factors.failure_map import FailureMap
 from mgsolve.flow.arrays import reduce_chunks
 
 _SHOWN = 5
@@ -28,6 +30,7 @@ class Report:
     indices: list[tuple[int, ...]]
     info: list[int]
     _cause: str = field(compare=False)
+    _map: FailureMap = field(compare=False)
 
     @property
     def total(self) -> int:
@@ -38,15 +41,33 @@ class Report:
         return self.total - self.counts.get(0, 0)
 
     def __repr__(self) -> str:
+        lines = self._lines()
+        if any(self.indices):
+            lines.append(f"along axis 0: {self._map.text()}")
+        return "\n  ".join(lines)
+
+    def _repr_html_(self) -> str:
+        title, *lines = self._lines()
+        if any(self.indices):
+            rows, columns = self._map.shape
+            axes = (
+                f"axis 0 across, {rows:,} long"
+                if columns == 1
+                else f"axes 0 and 1, {rows:,} down and {columns:,} across"
+            )
+            lines += f"where they lie: {axes}", self._map.picture()
+        return display.card(title, *lines)
+
+    def _lines(self) -> list[str]:
         lines = [f"{self.failed:,} of {self.total:,} matrices failed"]
         kinds = [(code, count) for code, count in self.counts.items() if code]
         for code, count in kinds[:_SHOWN]:
-            lines.append(f"  {count:,} with info {code}: {describe_code(code, self._cause)}")
+            lines.append(f"{count:,} with info {code}: {describe_code(code, self._cause)}")
         if rest := kinds[_SHOWN:]:
-            lines.append(f"  {sum(count for _, count in rest):,} with other codes")
+            lines.append(f"{sum(count for _, count in rest):,} with other codes")
         if any(self.indices):
-            lines.append("  first at " + ", ".join(map(str, self.indices[:_SHOWN])))
-        return "\n".join(lines)
+            lines.append("first at " + ", ".join(map(str, self.indices[:_SHOWN])))
+        return lines
 
 
 @dataclass(frozen=True)
@@ -56,19 +77,22 @@ class _Summary:
     shape: tuple[int, ...]
     counts: Counter[int]
     failures: list[tuple[tuple[int, ...], int]]
+    map: FailureMap
 
 
 def gather_report(info: da.Array, cause: str) -> Report:
     summary = reduce_chunks(info, _summarize, _join).compute()
     indices, codes = [x for x, _ in summary.failures], [x for _, x in summary.failures]
-    return Report(dict(sorted(summary.counts.items())), indices, codes, cause)
+    return Report(dict(sorted(summary.counts.items())), indices, codes, cause, summary.map)
 
 
 def _summarize(info: np.ndarray) -> _Summary:
     codes, counts = np.unique(info, return_counts=True)
     places = map(tuple, np.argwhere(info)[:LISTED_FAILURES].tolist())
     tally = Counter(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
-    return _Summary(info.shape, tally, [(place, int(info[place])) for place in places])
+    return _Summary(
+        info.shape, tally, [(place, int(info[place])) for place in places], FailureMap.of(info)
+    )
 
 
 def _join(axis: int, parts: Sequence[_Summary]) -> _Summary:
@@ -78,7 +102,8 @@ def _join(axis: int, parts: Sequence[_Summary]) -> _Summary:
         length += part.shape[axis]
     counts = sum((part.counts for part in parts), Counter[int]())
     first = heapq.nsmallest(LISTED_FAILURES, failures)
-    return _Summary(_with(parts[0].shape, axis, length), counts, first)
+    places = FailureMap.joined(axis, [x.map for x in parts])
+    return _Summary(_with(parts[0].shape, axis, length), counts, first, places)
 
 
 def _with(items: tuple[int, ...], axis: int, value: int) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from mgsolve.factors.base import Factor
 from mgsolve.factors.blocked import solve_once
 from mgsolve.factors.store import Factorize, Sweep
 from mgsolve.kernels.gate import Gate
-from mgsolve.plan import schemes
+from mgsolve.plan import limits, schemes
 from mgsolve.plan.factors import plan
 from mgsolve.plan.layout import Layout
 
@@ -35,6 +35,10 @@ class Refinement(NamedTuple):
 class Solvable(Factor):
     _method: mixed.Method | None = None
     """How it solves, if its precision is mixed."""
+
+    @property
+    def _title(self) -> str:
+        return super()._title + " in mixed precision" * bool(self._method)
 
     def _start_in(self, precision: str, a: da.Array, factorize: Factorize, errors: str) -> None:
         checks.precision(precision)
@@ -74,11 +78,11 @@ class Solvable(Factor):
         return operands.transposed(x, conjugate=trans == "C")
 
     def _estimate(self, solve: Solver, solve_adjoint: Solver, allow_singular: bool) -> da.Array:
-        layout, reader = (
-            self._layout,
-            partial(condition.rcond, solve=solve, solve_adjoint=solve_adjoint),
+        layout = self._layout
+        reader = partial(condition.rcond, solve=solve, solve_adjoint=solve_adjoint)
+        limits.admit(
+            layout, layout.blocks * layout.solve_tasks * (condition.SOLVES if layout.tile else 1)
         )
-        layout.admit(layout.blocks * layout.solve_tasks * (condition.SOLVES if layout.tile else 1))
         if self._method:
             reader = partial(mixed.rcond, method=self._method)
         return self._read("rcond", reader, (), self._real_dtype, allow_singular)
@@ -113,6 +117,5 @@ def _plan(definite: bool, a: da.Array, dtype: np.dtype) -> tuple[Layout, mixed.M
     layout = plan(schemes.MIXED_CHOLESKY if definite else schemes.MIXED_LU, a.chunks, dtype)
     small = not layout.tile and a.ndim > 2 and layout.n <= _SMALL
     attempt = dtype.char in "dD" and layout.n > 0 and not small
-    return layout, mixed.Method(
-        Banding(layout.columns, definite, layout.bands), dtype, layout.crew, attempt
-    )
+    banding = Banding(layout.columns, definite, layout.bands)
+    return layout, mixed.Method(banding, dtype, layout.crew, attempt)

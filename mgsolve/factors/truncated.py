@@ -12,7 +12,7 @@ from mgsolve import checks, operands
 from mgsolve.algorithms import truncated
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
-from mgsolve.plan import schemes
+from mgsolve.plan import limits, schemes
 from mgsolve.plan.factors import plan
 
 
@@ -42,7 +42,7 @@ class Truncated(Factor):
         layout = plan(schemes.TRUNCATED, a.chunks, dtype)
         # A block of rows holds its part of the basis many times over, as does the short side.
         basis = 16 * max(layout.height, most) * truncated.width(k, most) * dtype.itemsize
-        layout.admit(0, basis, "Ask for fewer triplets, or for the whole SVD")
+        limits.admit(layout, 0, basis, "Ask for fewer triplets, or for the whole SVD")
         factorize = partial(truncated.factor, k=int(k), tol=float(tol), seed=int(seed))
         self._build([a], partial(factorize, crew=layout.crew), errors, layout)
 

@@ -82,9 +82,10 @@ def kernel(
 
     Of several ``outputs`` only the first may be large. A ``small`` kernel has a small result, and
     runs as soon as it can, so that its inputs can be freed. ``flops`` takes the same positional
-    arguments, with each tile's shape in its place. A kernel that makes a panel from a column and
-    ``start`` may name the kernel that will ``trim`` its results to what the updates need. An
-    ``inline`` kernel is so cheap that on a lone worker each of its readers may run it for itself.
+    arguments, with each tile's shape in its place; a first tile has the shape of the result. A
+    kernel that makes a panel from a column and ``start`` may name the kernel that will ``trim`` its
+    results to what the updates need. An ``inline`` kernel is so cheap that on a lone worker each of
+    its readers may run it for itself.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,6 +94,8 @@ def kernel(
             if Ref not in map(type, arguments):
                 return function(*arguments, **options)
             node = Node(run_or_record, _detach_small_parts(arguments), options, small)
+            if flops and type(arguments[0]) is Ref:
+                node.shape = arguments[0].node.shape
             return Ref(node) if outputs == 1 else tuple(Ref(node, i) for i in range(outputs))
 
         vars(run_or_record).update(flops=flops, trim=trim, inline=inline)

@@ -47,10 +47,8 @@ def steered(
     inputs = list(_values(given))
     if Ref not in map(type, inputs):
         return program(*given, **options)
-    job, count = (
-        _Job(program, options, _filled(given, itertools.repeat(None))),
-        len(list(_values(like))),
-    )
+    job = _Job(program, options, _filled(given, itertools.repeat(None)))
+    count = len(list(_values(like)))
     if crew.alone:
         whole = Node(steer, tuple(inputs), {"job": job})
         results = [Ref(whole, i) for i in range(count)]

@@ -57,10 +57,10 @@ class TaskWriter:
         self._stored: dict[Any, Node] = {}
         self._block, self._serial = 0, itertools.count(serial)
 
-    def write_chunks(self, chunks: Mapping[tuple[int, ...], Ref]) -> None:
+    def write_chunks(self, chunks: Mapping[tuple[int, ...], Ref], weight: int = 1) -> None:
         """Write the tasks that lead to these chunks of the array named after the layer."""
         self._keys = {ref.node: (self.name, *index) for index, ref in chunks.items()}
-        self._write(chunks.values(), 1 if self._job else 0)
+        self._write(chunks.values(), weight)
 
     def write(self, refs: Iterable[Ref], weight: int = 1) -> None:
         """Write the tasks that lead to ``refs``, which ``stored`` then finds.
@@ -73,7 +73,8 @@ class TaskWriter:
     def stored(self, ref: Ref) -> Ref:
         """The same value, for later layers, which know its task only by the key."""
         key = self.key(ref.node)
-        return Ref(self._stored.setdefault(key, Node(key=key, home=ref.node.home)), ref.part)
+        node = Node(key=key, home=ref.node.home, shape=ref.node.shape)
+        return Ref(self._stored.setdefault(key, node), ref.part)
 
     def _write(self, refs: Iterable[Ref], weight: int) -> None:
         refs = list(refs)
@@ -93,7 +94,7 @@ class TaskWriter:
         for node in nodes:
             function: Any = node.function
             when = stages.get(node, 0), urgencies.get(node, 0), next(self._serial)
-            work = weight and round(weight * node.flops()), self._job
+            work = round(weight * node.flops()), self._job
             key = names[function], _MARK, self._block, *homes.get(node, _NOWHERE), *when, *work
             values = [self._argument(x) if type(x) is Ref else x for x in node.arguments]
             if function.__name__ not in _PLAIN:

@@ -9,9 +9,9 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
+from mgsolve.kernels.cuts import from_diagonal
 from mgsolve.kernels.leaves import invert_leaves, solve_by_leaves
 from mgsolve.kernels.status import no_failures, shifted
-from mgsolve.kernels.tiles import from_diagonal
 
 
 @kernel(outputs=5, flops=flops.getrf, trim=from_diagonal)
@@ -54,7 +54,7 @@ def eliminate(
     return x
 
 
-@kernel()
+@kernel(flops=flops.substitute)
 def substitute(b: Array, panel: Array, start: int) -> Array:
     """Uk⁻¹ b"""
     backend, (above, own, _) = backend_of(b), _rows(panel, start)
@@ -64,7 +64,7 @@ def substitute(b: Array, panel: Array, start: int) -> Array:
     return x
 
 
-@kernel()
+@kernel(flops=flops.substitute)
 def substitute_transposed(b: Array, panel: Array, start: int, trans: str) -> Array:
     """op(Uk)⁻¹ b"""
     backend, (above, own, _) = backend_of(b), _rows(panel, start)
@@ -74,7 +74,7 @@ def substitute_transposed(b: Array, panel: Array, start: int, trans: str) -> Arr
     return x
 
 
-@kernel()
+@kernel(flops=flops.eliminate_transposed)
 def eliminate_transposed(b: Array, panel: Array, order: Array, start: int, trans: str) -> Array:
     """Pkᵀ op(Lk)⁻¹ b"""
     backend, (_, own, below) = backend_of(b), _rows(panel, start)

@@ -10,10 +10,13 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
 from mgsolve.flow.record import kernel
+from mgsolve.kernels.cuts import stack
+from mgsolve.kernels.dense import squares
 from mgsolve.kernels.householder import geqrf, reflect, upper
-from mgsolve.kernels.spectral import above_cutoff, divide, gesvd, misfit, squares
+from mgsolve.kernels.minimum_norm import above_cutoff, divide, misfit
+from mgsolve.kernels.spectral import gesvd
 from mgsolve.kernels.status import no_failures
-from mgsolve.kernels.tiles import load, stack
+from mgsolve.kernels.tiles import load
 
 
 @kernel()

@@ -93,6 +93,13 @@ def square_sum(x: Array, shift: float, weight: int) -> Array:
 
 
 @kernel(small=True)
+def squares(x: Array, start: int) -> Array:
+    """Each column's sum of squares from row ``start`` down, as a row."""
+    xp = backend_of(x).xp
+    return xp.square(xp.abs(x[..., start:, :]).swapaxes(-1, -2)).sum(-1)[..., None, :]
+
+
+@kernel(small=True)
 def trace(x: Array) -> Array:
     return x.diagonal(0, -2, -1).real.sum(-1, dtype=float)
 

@@ -32,6 +32,14 @@ def eliminate(b: Shape, panel: Shape, order: Shape, start: int, leaves: Any = No
     return b[1] * width * (2 * height - width)
 
 
+def eliminate_transposed(b: Shape, panel: Shape, order: Shape, start: int, trans: str) -> float:
+    return eliminate(b, panel, order, start)
+
+
+def substitute(b: Shape, panel: Shape, start: int, trans: str = "N") -> float:
+    return b[1] * panel[1] * (2 * start + panel[1])
+
+
 def geqrf(column: Shape, start: int) -> float:
     return 2 * getrf(column, start)
 

@@ -9,7 +9,7 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
-from mgsolve.kernels.tiles import from_diagonal
+from mgsolve.kernels.cuts import from_diagonal
 
 
 @kernel(outputs=3, flops=flops.geqrf, trim=from_diagonal)

@@ -3,19 +3,17 @@
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
-from mgsolve.kernels.spectral import squares
-from mgsolve.kernels.tiles import stack
+from mgsolve.kernels.cuts import stack
+from mgsolve.kernels.dense import squares
 
 
 @kernel()
 def extend(earlier: tuple[Array, Array] | None, v: Array, *image: Array) -> tuple[Array, Array]:
     """The basis and its image, with ``v`` and its own, which comes in blocks of rows."""
     xp, new = backend_of(v).xp, (v, stack(*image))
-    return (
-        new
-        if earlier is None
-        else tuple(xp.concatenate(x, -1) for x in zip(earlier, new, strict=True))
-    )
+    if earlier is None:
+        return new
+    return xp.concatenate([earlier[0], new[0]], -1), xp.concatenate([earlier[1], new[1]], -1)
 
 
 @kernel()

@@ -1,4 +1,4 @@
-"""Eigenvalues and singular values of whole square matrices, and least squares from the second."""
+"""Eigenvalues and singular values of whole square matrices."""
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from mgsolve.flow.record import kernel
 from mgsolve.kernels.blas import trsm
 from mgsolve.kernels.status import no_failures, shifted
 from mgsolve.kernels.tiles import mirrored
-
-Range = tuple[int, int | None]
 
 
 @kernel(outputs=3)
@@ -50,42 +48,6 @@ def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, .
     return u, s / scale[..., None], vh, info
 
 
-@kernel()
-def divide(
-    y: Array,
-    u: Array,
-    s: Array,
-    vh: Array,
-    r: Array = None,
-    *,
-    rcond: float,
-    adjoint: bool,
-    own: Range = (0, None),
-) -> Array:
-    """(U S Vᴴ)⁺ y, or with ``adjoint`` (V S Uᴴ)⁺ y, counting S up to rcond · S₀ as zero.
-
-    Where the matrix is the triangle ``r`` and has full rank, substitution gives the result. Unlike
-    the SVD, it loses no digits to columns of very different sizes. ``u`` and ``vh`` may be just
-    the vectors in the range ``own``.
-    """
-    backend, kept = backend_of(y), above_cutoff(s, rcond)[..., slice(*own), :]
-    first, second, trans = (vh, u, "N") if adjoint else (u, vh, "C")
-    scaled = backend.xp.where(
-        kept, backend.matmul(first, y, transa=trans) / s[..., slice(*own), None], 0
-    )
-    x = backend.matmul(second, scaled, transa=trans)
-    if r is None:
-        return x
-    direct = backend.copy(y)
-    backend.trsm(r, direct, lower=False, trans="C" if adjoint else "N")
-    return if_full_rank(direct, x, s, rcond)
-
-
-@kernel()
-def if_full_rank(direct: Array, x: Array, s: Array, rcond: float) -> Array:
-    return backend_of(x).xp.where(above_cutoff(s, rcond).all(-2, keepdims=True), direct, x)
-
-
 @kernel(small=True)
 def merge(*parts: Array) -> Array:
     """Consecutive runs of eigenvalues. Only rounding can leave a cluster out of order."""
@@ -97,36 +59,6 @@ def merge(*parts: Array) -> Array:
 def magnitudes(w: Array, scale: Array) -> Array:
     """The singular values, from the eigenvalues of −scale · H. Only rounding makes one positive."""
     return backend_of(w).xp.where(w < 0, -w, 0) / scale[..., None]
-
-
-@kernel(small=True)
-def squares(x: Array, start: int) -> Array:
-    """Each column's sum of squares from row ``start`` down, as a row."""
-    xp = backend_of(x).xp
-    return xp.square(xp.abs(x[..., start:, :]).swapaxes(-1, -2)).sum(-1)[..., None, :]
-
-
-@kernel(small=True)
-def misfit(
-    y: Array, u: Array, s: Array, *others: Array, rcond: float, own: Range = (0, None)
-) -> Array:
-    """The squares of what ``divide`` leaves of y unexplained, added to ``others``."""
-    backend = backend_of(y)
-    lost = backend.xp.where(
-        above_cutoff(s, rcond)[..., slice(*own), :], 0, backend.matmul(u, y, transa="C")
-    )
-    return sum(others, squares(lost, 0)).astype(y.dtype)
-
-
-def drop_rows(x: Array, b: Array) -> Array:
-    """``x``, broadcast against the columns ``b``, with zeros in the rows where b is NaN."""
-    xp = backend_of(x).xp
-    return xp.where(xp.isnan(b), x.dtype.type(0), x)
-
-
-def above_cutoff(s: Array, rcond: float) -> Array:
-    """Which singular values count, as a column."""
-    return (s > rcond * s[..., :1])[..., None]
 
 
 def _standard_form(a: Array, b: Array) -> tuple[Array, Array, Array]:

@@ -8,8 +8,9 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import drivers
-from mgsolve.kernels.spectral import squares
-from mgsolve.kernels.tiles import concatenate, flipped, stack
+from mgsolve.kernels.cuts import concatenate, stack
+from mgsolve.kernels.dense import squares
+from mgsolve.kernels.tiles import flipped
 
 
 @kernel(outputs=2)

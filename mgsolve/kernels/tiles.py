@@ -81,67 +81,10 @@ def noise(info: Array, shape: tuple[int, int], dtype: Any, seed: Any) -> Array:
     """The same Gaussian entries for each matrix, and for the same ``seed`` on the same back end."""
     backend, dtype = backend_of(info), np.dtype(dtype)
     real = np.finfo(dtype).dtype
-    generator = backend.xp.random.default_rng(
-        int(np.random.SeedSequence(seed).generate_state(1)[0])
-    )
-    parts = generator.standard_normal(
-        (shape[1], shape[0] * (dtype.itemsize // real.itemsize)), dtype=real
-    )
+    state = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    size = shape[1], shape[0] * (dtype.itemsize // real.itemsize)
+    parts = backend.xp.random.default_rng(state).standard_normal(size, dtype=real)
     return backend.xp.broadcast_to(parts.view(dtype).T, (*info.shape, *shape))
-
-
-@kernel()
-def block(tile: Array, span: tuple[Any, ...]) -> Array:
-    top, bottom, left, right = span
-    return backend_of(tile).copy(tile[..., top:bottom, left:right])
-
-
-@kernel(small=True)
-def diagonal(tile: Array, start: int) -> Array:
-    """The diagonal that begins in row ``start``."""
-    return tile[..., start:, :].diagonal(0, -2, -1).copy()
-
-
-@kernel(small=True)
-def concatenate(*vectors: Array) -> Array:
-    return backend_of(vectors[0]).xp.concatenate(vectors, axis=-1)
-
-
-@kernel(small=True)
-def rows(tile: Array, start: int, stop: int) -> Array:
-    return backend_of(tile).copy(tile[..., start:stop, :])
-
-
-@kernel()
-def from_diagonal(results: tuple[Array, ...], start: int) -> tuple[Array, ...]:
-    """A step's ``results``, with only the rows of its panel from ``start`` down."""
-    panel, *others = results
-    return rows(panel, start, panel.shape[-2]) if start else panel, *others
-
-
-@kernel()
-def stack(*tiles: Array) -> Array:
-    """``tiles`` one above the other."""
-    return backend_of(tiles[0]).xp.concatenate(tiles, axis=-2)
-
-
-@kernel()
-def splice(tile: Array, head: Array) -> Array:
-    """``tile`` with ``head`` in place of its first rows."""
-    backend = backend_of(tile)
-    out = backend.copy(tile)
-    backend.copy(head, out=out[..., : head.shape[-2], :])
-    return out
-
-
-@kernel()
-def pad(head: Array, top: int, bottom: int) -> Array:
-    """These rows of ``head`` with zeros below it."""
-    backend, own = backend_of(head), head[..., top:bottom, :]
-    out = backend.empty((*head.shape[:-2], bottom - top, head.shape[-1]), head.dtype)
-    backend.copy(own, out=out[..., : own.shape[-2], :])
-    out[..., own.shape[-2] :, :] = 0
-    return out
 
 
 @kernel()

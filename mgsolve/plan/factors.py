@@ -12,7 +12,7 @@ from mgsolve import settings
 from mgsolve.capacity import Capacity, capacity
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import edges, even_edges, sizes
-from mgsolve.plan import schemes
+from mgsolve.plan import limits, schemes
 from mgsolve.plan.grids import split, without_gaps
 from mgsolve.plan.layout import Layout, group_bytes
 from mgsolve.plan.schemes import Scheme
@@ -53,7 +53,7 @@ def plan(scheme: Scheme, chunks: Chunks, dtype: np.dtype) -> Layout:
         layout = _tiled(layout, chunks[-2:], forced)
         one = replace(layout, batch=()).tile_bytes
         layout = replace(layout, batch=split(batch, group_bytes(workers) // one))
-    layout.admit_factor()
+    limits.admit_factor(layout)
     if seen is not None:
         seen.append(layout)
     return layout
@@ -136,10 +136,9 @@ def _choose_tile(whole: Layout) -> Layout:
     tile = _best_tile(triangle, whole.n, workers)
     if workers.gpu and workers.workers == 1 and whole.m >= whole.n >= 32768:
         # Wider columns are swapped less often, but a few of them are held twice.
-        roomy = 3 * whole.m * whole.n * whole.dtype.itemsize <= (
-            workers.resident or workers.memory or 0
-        )
-        tile = max(tile, whole.scheme.lone_tile * roomy)
+        room = workers.resident or workers.memory or 0
+        if 3 * whole.m * whole.n * whole.dtype.itemsize <= room:
+            tile = max(tile, whole.scheme.lone_tile)
     while workers.memory and tile > _SMALLEST_TILE:
         one = _blocked(replace(whole, batch=()), tile)
         smaller = _smaller(tile)

@@ -1,6 +1,7 @@
 """Arithmetic on chunk sizes, some of which may be unknown."""
 
 import math
+from collections import Counter
 
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import even_edges, sizes
@@ -8,6 +9,15 @@ from mgsolve.flow.retile import even_edges, sizes
 
 def without_gaps(axis: tuple[int, ...]) -> tuple[int, ...]:
     return axis if math.isnan(sum(axis)) else tuple(filter(None, axis)) or (0,)
+
+
+def evened(axis: tuple[int, ...]) -> tuple[int, ...]:
+    """Equal chunks and a shorter last one, as Zarr needs them, of the size that covers the most."""
+    if math.isnan(sum(axis)) or 0 in axis:
+        return axis
+    usual, _ = max(Counter(axis).items(), key=math.prod)
+    even = sizes(even_edges(sum(axis), axis[0]))
+    return axis if axis == even else sizes(even_edges(sum(axis), usual))
 
 
 def most(chunks: Chunks) -> int:

@@ -1,14 +1,10 @@
-"""The planner's decision, what it costs, and the limits that it must keep."""
+"""The planner's decision, and what it costs."""
 
-import functools
 import math
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from dask.utils import format_bytes
 
-from mgsolve import settings
 from mgsolve.capacity import Capacity
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.order import LOOK_AHEAD
@@ -19,23 +15,11 @@ from mgsolve.plan.grids import most
 from mgsolve.plan.schemes import TREE_TASKS_PER_BLOCK, Scheme
 
 _GROUP_BYTES = 256 << 20
-_SLOW_BYTES = 1 << 30  # From this size on, TCP takes longer than the arithmetic.
-_IF_LARGER = "If the workers are larger than that, set mgsolve.worker-memory."
 
 
 def group_bytes(workers: Capacity) -> int:
     """Small matrices and right-hand sides are grouped into tiles of this size."""
     return min(_GROUP_BYTES, workers.memory // 16) if workers.memory else _GROUP_BYTES
-
-
-@functools.cache
-def _warn_of_tcp() -> None:
-    warnings.warn(
-        "This cluster's GPUs exchange tiles over TCP, at about 1 GB/s, which will take far longer "
-        "than the arithmetic. Install mgsolve with its ucx12 or ucx13 extra, and start the cluster "
-        'with mg.cluster() or with protocol="ucx".',
-        stacklevel=2,
-    )
 
 
 @dataclass(frozen=True)
@@ -55,6 +39,11 @@ class Layout:
     capacity: Capacity
     division: tuple[int, int] | None = None
     """For spectral divide and conquer, the side of its square tiles and the order of a leaf."""
+
+    @property
+    def label(self) -> str:
+        """The strategy as users hear of it."""
+        return "steered" if self.tile and self.scheme.steered else self.strategy
 
     @property
     def m(self) -> int:
@@ -169,11 +158,6 @@ class Layout:
         count = most(tuple((axis[i],) for axis, i in zip(self.batch, block, strict=True)))
         return count * (4 if self.dtype.kind == "c" else 1)
 
-    def warn_of_slow_links(self) -> None:
-        large = self.m * self.n * self.dtype.itemsize >= _SLOW_BYTES
-        if self.capacity.slow_links and self.strategy == "blocked" and large:
-            _warn_of_tcp()
-
     @property
     def factor_tasks(self) -> int:
         # A panel takes one more task for each other worker that gets it.
@@ -194,39 +178,6 @@ class Layout:
             return TREE_TASKS_PER_BLOCK * (len(self.rows) - 1)
         return round(sum(c * self.across**p for p, c in enumerate(terms))) if self.tile else 1
 
-    def admit_factor(self) -> None:
-        if not self.core_fits:
-            raise ValueError(
-                f"A {self.n:,} × {self.n:,} eigenvalue or singular value problem is too large for "
-                "one worker, and can be spread over several only if the batch has known chunk "
-                f"sizes; call .compute_chunk_sizes() first. {_IF_LARGER}"
-            )
-        self.admit(self.factor_tasks, self.task_bytes)
-
     @property
     def core_fits(self) -> bool:
         return not self.capacity.memory or self.core_bytes <= self.capacity.memory
-
-    def admit(self, tasks: int, task_bytes: int = 0, advice: str = "") -> None:
-        """Refuse work that cannot run. ``advice`` replaces the usual remedy."""
-        limit, memory = settings.max_tasks(), self.capacity.memory
-        if memory and task_bytes > memory:
-            remedy = advice or (
-                'Set mgsolve.tile-size lower, or to "auto"'
-                if self.forced
-                else "Rechunk the input into smaller chunks, splitting its matrix axes if need be"
-            )
-            raise ValueError(
-                f"One task would need {format_bytes(task_bytes)}, but a worker has only "
-                f"{format_bytes(memory)} of memory. {remedy}. {_IF_LARGER}"
-            )
-        if tasks > limit:
-            remedy = advice or (
-                'Set mgsolve.tile-size higher, or to "auto"'
-                if self.forced
-                else "Rechunk the input into larger chunks, or use workers with more memory"
-            )
-            raise ValueError(
-                f"This would take about {tasks:,} tasks, past the limit of {limit:,}. {remedy}, or "
-                "raise mgsolve.max-tasks."
-            )

@@ -6,6 +6,7 @@ import numpy as np
 
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import even_edges, sizes
+from mgsolve.plan import limits
 from mgsolve.plan.grids import most, split, without_gaps
 from mgsolve.plan.layout import Layout, group_bytes
 
@@ -30,7 +31,7 @@ def plan_sides(
     sides = tuple(map(_align, ours, theirs, own))
     solution = tuple(b if a == (1,) else a for a, b in zip(ours, sides, strict=True))
     tasks = math.prod(map(len, solution)) * len(columns) * layout.solve_tasks
-    layout.admit(tasks, layout.tile_bytes + 2 * column_bytes * most((*own, columns)))
+    limits.admit(layout, tasks, layout.tile_bytes + 2 * column_bytes * most((*own, columns)))
     return (*sides[max(-extra, 0) :], sizes(given), columns), (*solution, sizes(solved), columns)
 
 

@@ -26,11 +26,8 @@ def getrf(backend: CudaBackend, a: Array, out: Array) -> Array:
     """The protocol's ``rough_getrf``."""
     device, (m, n), width = backend._device, a.shape[-2:], ROW_BYTES // a.itemsize
     blocks = -(-m // THREADS)
-    fits = blocks <= min(device.multiprocessor_count, THREADS) and device.compute_capability >= (
-        8,
-        0,
-    )
-    if a.ndim > 2 or m < n or n % width or not fits:
+    fits = blocks <= min(device.multiprocessor_count, THREADS)
+    if a.ndim > 2 or m < n or n % width or not fits or device.compute_capability < (8, 0):
         return None
     work, u = backend.copy(a), cupy.zeros((n, n), a.dtype).T
     ranks, pivots = cupy.arange(n, n + m, dtype=np.int32), cupy.empty(n, np.int32)

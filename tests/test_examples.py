@@ -1,22 +1,53 @@
-"""The README's example runs as it stands."""
+"""The examples in the README and the manual run as they stand, and their links lead somewhere."""
 
 import re
 
 import dask
 import numpy as np
+import pytest
 
 from tests.processes import ROOT
 
+PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
-def run(cells):
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", PAGES[page], re.S)
+
+
+def run(code):
     names = {"__name__": "__main__"}
     with dask.config.set(scheduler=None):
-        for cell in cells:
-            exec(cell, names)
+        exec(code, names)
     return names
 
 
-def test_the_readme():
-    names = run(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S))
+def test_the_readme(device):
+    (code,) = examples(ROOT / "README.md")
+    names = run(code)
     assert np.isfinite(names["x"]).all()
     assert not names["info"].any()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(code, id=f"{page.stem}-{i}", marks=[pytest.mark.gpu] * ("cupy" in code))
+        for page in sorted(ROOT.glob("docs/*.md"))
+        for i, code in enumerate(examples(page))
+    ],
+)
+def test_the_manual(code, device, tmp_path, monkeypatch):
+    assert "assert " in code, "an example says what it expects"
+    monkeypatch.chdir(tmp_path)
+    run(code)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", PAGES[page]):
+        target = (page.parent / path).resolve() if path else page
+        assert target.is_file(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[target].lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

@@ -1,8 +1,10 @@
+import gc
 import importlib
 
 import dask
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 import mgsolve as mg
@@ -36,6 +38,11 @@ def pytest_runtest_setup(item):
 
 def pytest_configure(config):
     config.gpu_problem = mg.devices()[0].problem
+    threadpoolctl.threadpool_limits(1)  # On matrices this small, BLAS's threads only spin.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The collector would go through thousands of test items again and again.
 
 
 @pytest.fixture(autouse=True)

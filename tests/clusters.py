@@ -1,14 +1,30 @@
 """Helpers for tests on clusters."""
 
+import multiprocessing.forkserver
 import os
 import signal
 import time
+from contextlib import contextmanager
+from unittest import mock
 
+import dask
 import dask.array as da
 import numpy as np
 from distributed import WorkerPlugin
 
 from scheduler_plugins.keys import Place
+
+
+@contextmanager
+def quick_start():
+    """Fork workers with mgsolve already imported, which saves seconds each, and poll less."""
+    multiprocessing.set_forkserver_preload(["mgsolve"])
+    with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"):
+        multiprocessing.forkserver.ensure_running()
+    quiet = {"worker.profile.enabled": False, "admin.tick.interval": "500ms"}
+    options = {"worker.multiprocessing-method": "forkserver", **quiet}
+    with dask.config.set({f"distributed.{name}": value for name, value in options.items()}):
+        yield
 
 
 def until(condition, seconds=60):

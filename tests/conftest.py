@@ -8,6 +8,7 @@ import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 import mgsolve as mg
+from tests.clusters import quick_start
 
 settings.register_profile(
     "seeded",
@@ -88,10 +89,11 @@ def one_call(strategy):
 
 @pytest.fixture(scope="module")
 def _four_workers():
-    with dask.config.set({"mgsolve.device": "cpu"}):
-        client = mg.cluster(n_workers=4, memory_limit="1GB", device_memory_limit="1GB")
-    with client:
-        yield client
+    with quick_start():
+        with dask.config.set({"mgsolve.device": "cpu"}):
+            client = mg.cluster(n_workers=4, memory_limit="1GB", device_memory_limit="1GB")
+        with client:
+            yield client
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster, get_task_stream, wait
 from numpy.testing import assert_allclose
 
 import mgsolve as mg
+from tests.clusters import quick_start
 from tests.matrices import assert_eigh, assert_qr, assert_svd, gaussian, positive, tiles
 from tests.processes import background
 
@@ -81,9 +82,11 @@ def test_the_planner_sees_the_workers(client):
         mg.LU(da.ones((10_000, 10_000), chunks=-1))
 
 
-def test_blas_has_one_thread_a_worker(client):
-    mg.inv(A).compute()
-    pools = [pool for found in client.run(threadpoolctl.threadpool_info).values() for pool in found]
+def test_blas_has_one_thread_a_worker():
+    spawned = {"distributed.worker.multiprocessing-method": "spawn"}
+    with dask.config.set(spawned), mg.cluster(n_workers=1) as client:
+        mg.inv(A).compute(scheduler=client)
+        (pools,) = client.run(threadpoolctl.threadpool_info).values()
     assert {pool["num_threads"] for pool in pools} == {1}
 
 
@@ -109,6 +112,7 @@ def test_the_client_owns_its_cluster():
 
 
 @factors
+@quick_start()
 def test_somebody_elses_cluster_with_and_without_setup(factor):
     with LocalCluster(n_workers=2, **LOOPBACK) as cluster, Client(cluster) as client, tiles(5):
         assert_allclose(factor(A).solve(B).compute(scheduler=client), X)

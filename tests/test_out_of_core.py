@@ -216,6 +216,17 @@ def test_pinned_blocks_are_used_again_once_the_last_view_is_gone():
     assert pool.cached_bytes == 0
 
 
+def test_a_small_pinned_block_does_not_cost_a_large_one(monkeypatch):
+    monkeypatch.setattr(pinned, "_ALWAYS_KEPT", 0)
+    pool = pinned.Pool()
+    pool.lock = bytearray
+    held = [pool.take(4 << 20) for _ in range(3)]
+    held.clear()
+    for cached in 12, 12, 12, 8, 8, 8, 8, 4:
+        held.append(pool.take(1 << 20))
+        assert pool.cached_bytes == cached << 20
+
+
 @pytest.mark.parametrize(
     "call", [lambda a: mg.local.cholesky(a)[0], lambda a: mg.cholesky(a).compute()]
 )

@@ -22,6 +22,7 @@ class Pool:
     def __init__(self) -> None:
         self.lock: Callable[[int], Any] | None = None
         self._free: defaultdict[int, deque[Any]] = defaultdict(deque)
+        self._owed = 0
 
     def take(self, nbytes: int) -> np.ndarray:
         """Bytes that come back to the pool with the last view of them."""
@@ -31,7 +32,8 @@ class Pool:
         try:
             block = self._free[size].pop()
         except IndexError:
-            self._drop(min(size, self.cached_bytes - _ALWAYS_KEPT))
+            # Free blocks make way for new ones, but a large one only once they add up to it.
+            self._owed = self._drop(min(self._owed + size, self.cached_bytes - _ALWAYS_KEPT))
             block = self.lock(size)
         array = np.frombuffer(block, np.uint8, nbytes)
         weakref.finalize(array, self._free[size].append, block).atexit = False
@@ -44,12 +46,14 @@ class Pool:
     def clear(self) -> None:
         self._drop(self.cached_bytes)
 
-    def _drop(self, nbytes: int) -> None:
+    def _drop(self, nbytes: int) -> int:
+        """Let go of up to ``nbytes``, and return how many that falls short by."""
         for size, blocks in list(self._free.items()):
             with suppress(IndexError):
-                while nbytes > 0:
+                while nbytes >= size:
                     blocks.pop()
                     nbytes -= size
+        return max(nbytes, 0)
 
 
 POOL = Pool()

@@ -35,7 +35,7 @@ def test_asking_for_a_missing_gpu_is_an_error(code):
 
 
 def test_demo(device):
-    printed = python("-m", "mgsolve", "demo", "--device", device, "--size", 2100, "--batch", 1001)
+    printed = python("-m", "mgsolve", "demo", "--device", device, "--size", 4200, "--batch", 1001)
     assert ("through cuSOLVER" if device == "gpu" else "through LAPACK") in printed
     errors = re.findall(r"backward error +(\S+)", printed)
     assert [0 < float(error) < 1e-14 for error in errors] == [True, True]

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from distributed import WorkerPlugin
 
+import mgsolve as mg
 from scheduler_plugins.keys import Place
 
 
@@ -25,6 +26,16 @@ def quick_start():
     options = {"worker.multiprocessing-method": "forkserver", **quiet}
     with dask.config.set({f"distributed.{name}": value for name, value in options.items()}):
         yield
+
+
+@contextmanager
+def host_cluster(config=None, **options):
+    """The client of workers without GPUs. Dask's ``config`` holds only while they start."""
+    with quick_start():
+        with dask.config.set({"mgsolve.device": "cpu", **(config or {})}):
+            client = mg.cluster(**options)
+        with client:
+            yield client
 
 
 def until(condition, seconds=60):

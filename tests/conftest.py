@@ -8,7 +8,7 @@ import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 import mgsolve as mg
-from tests.clusters import quick_start
+from tests.clusters import host_cluster
 
 settings.register_profile(
     "seeded",
@@ -89,11 +89,8 @@ def one_call(strategy):
 
 @pytest.fixture(scope="module")
 def _four_workers():
-    with quick_start():
-        with dask.config.set({"mgsolve.device": "cpu"}):
-            client = mg.cluster(n_workers=4, memory_limit="1GB", device_memory_limit="1GB")
-        with client:
-            yield client
+    with host_cluster(n_workers=4, memory_limit="1GB", device_memory_limit="1GB") as client:
+        yield client
 
 
 @pytest.fixture

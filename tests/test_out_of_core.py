@@ -18,7 +18,7 @@ from mgsolve.runtime import pinned
 from mgsolve.runtime.tier import DeviceTier
 from scheduler_plugins.keys import Place
 from scheduler_plugins.pacing import PREFETCH
-from tests.clusters import lazy_matrix, until
+from tests.clusters import host_cluster, lazy_matrix, until
 from tests.matrices import THRESHOLD, assert_eigh, gaussian, solve_ratio, tiles
 
 factors = pytest.mark.parametrize("factor", [mg.Cholesky, mg.LU, mg.QR])
@@ -73,10 +73,8 @@ def test_the_planner_narrows_tiles_to_fit_a_group(factor):
 
 @pytest.fixture(scope="module")
 def _tight():
-    settings = {"mgsolve.device": "cpu", "distributed.worker.memory.target": 0.01}
-    with dask.config.set(settings):  # Each worker spills from 10 MB.
-        client = mg.cluster(n_workers=2, memory_limit="1GB")
-    with client:
+    config = {"distributed.worker.memory.target": 0.01}  # Each worker spills from 10 MB.
+    with host_cluster(config, n_workers=2, memory_limit="1GB") as client:
         yield client
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 import mgsolve as mg
 from mgsolve.backends.cuda import driver
 from scheduler_plugins.keys import Place
-from tests.clusters import doom, in_grid_order, lazy_matrix, placed, quick_start, until
+from tests.clusters import doom, host_cluster, in_grid_order, lazy_matrix, placed, until
 from tests.matrices import gaussian, tiles
 
 N = 96
@@ -23,11 +23,8 @@ MATRICES = {mg.Cholesky: lazy_matrix(N, 20), mg.LU: gaussian((N, N)), mg.QR: gau
 
 @pytest.fixture(scope="module")
 def _three_workers():
-    with quick_start():
-        with dask.config.set({"mgsolve.device": "cpu"}):
-            client = mg.cluster(n_workers=3, silence_logs=50)
-        with client:
-            yield client
+    with host_cluster(n_workers=3, silence_logs=50) as client:
+        yield client
 
 
 @pytest.fixture

@@ -46,14 +46,10 @@ class BlockedStore(Store):
         sources = [Source(a, layout.rows, layout.columns) for a in arrays]
         grid = layout.rows, layout.columns, layout.dtype, layout.device, layout.route
         name = layer_name(label, [a.name for a in arrays], factorize, grid)
-        writer, factors = TaskWriter(name, layout.device, layout.route), {}
         with _no_collection():
-            for index in blocks(layout.batch):
-                F = factorize(*(_load(source, index, layout) for source in sources))
-                writer.write(F.values(), layout.weight(index))
-                factors[index] = F.map(writer.stored)
+            tasks, factors = _write_factors(name, factorize, sources, layout)
         limits.warn_of_slow_links(layout)
-        return cls(layout, Layer.on(name, writer.tasks, *map(Layer.of, arrays)), factors)
+        return cls(layout, Layer.on(name, tasks, *map(Layer.of, arrays)), factors)
 
     def keys(self) -> list[Any]:
         refs = (ref for F in self.factors.values() for ref in F.values())
@@ -137,6 +133,17 @@ def _no_collection() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def _write_factors(
+    name: str, factorize: Factorize, sources: list[Source], layout: Layout
+) -> tuple[dict[Any, Any], dict[Index, Factored]]:
+    writer, factors = TaskWriter(name, layout.device, layout.route), {}
+    for index in blocks(layout.batch):
+        F = factorize(*(_load(source, index, layout) for source in sources))
+        writer.write(F.values(), layout.weight(index))
+        factors[index] = F.map(writer.stored)
+    return writer.tasks, factors
 
 
 def _load(source: Source, index: Index, layout: Layout) -> Tiles:

@@ -62,12 +62,16 @@ def stages(nodes: list[Node], homes: dict[Node, Home], side: int) -> dict[Node, 
     found: dict[Node, int] = {}
     for node in nodes:
         row, column = homes.get(node, (0, -1))
-        own = column // side * down + row // side + 2 if column >= 0 else 0
-        found[node] = max([own, *(found.get(x, 0) for x in node.inputs)])
+        stage = column // side * down + row // side + 2 if column >= 0 else 0
+        for source in node.inputs:
+            if (earlier := found.get(source, 0)) > stage:
+                stage = earlier
+        found[node] = stage
     # What has no home, and needs nothing that has, waits for the first task that reads it.
+    free = {node for node, stage in found.items() if not stage}
     for node in reversed(nodes):
         for source in node.inputs:
-            if source in found and source not in homes and not any(map(found.get, source.inputs)):
+            if source in free:
                 found[source] = min(found[source] or found[node], found[node])
     return {node: stage or 1 for node, stage in found.items()}
 

@@ -26,6 +26,7 @@ FULL_HEIGHT = -1
 """The row in the home of a block column."""
 
 _serial = itertools.count()
+_shape = operator.attrgetter("shape")
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -54,7 +55,7 @@ class Node:
     def flops(self) -> float:
         """For one real matrix. It is 0 for a kernel that does not say, or reads no tile."""
         count = getattr(self.function, "flops", None)
-        if count is None or not all(x.shape for x in self.inputs):
+        if count is None or None in map(_shape, self.inputs):
             return 0
         return count(*[x.node.shape if type(x) is Ref else x for x in self.arguments])
 
@@ -116,13 +117,17 @@ def _detach_small_parts(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
     Otherwise a task that reads an info code would pin, and pull over, the tile that came with it.
     """
-    whole = [x.node for x in arguments if type(x) is Ref and x.part == 0]
-    apart = [type(x) is Ref and type(x.part) is int and x.node not in whole for x in arguments]
-    if not any(apart):
+    whole, later = [], []
+    for x in arguments:
+        if type(x) is Ref and type(x.part) is int:
+            (later if x.part else whole).append(x.node)
+    if not (apart := set(later).difference(whole)):
         return arguments
     return tuple(
-        Ref(Node(operator.getitem, (Ref(x.node), x.part), small=True)) if picked else x
-        for x, picked in zip(arguments, apart, strict=True)
+        Ref(Node(operator.getitem, (Ref(x.node), x.part), small=True))
+        if type(x) is Ref and type(x.part) is int and x.node in apart
+        else x
+        for x in arguments
     )
 
 

@@ -290,6 +290,15 @@ def test_gemm(run, dtype, batch, n, trans, in_place):
     np.testing.assert_allclose(out, c - a @ b, atol=THRESHOLD * n * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_scale_takes_the_rows_first(run, order):
+    a = gaussian((5, 3))
+    huge, rows, columns = np.asarray(a * 2.0**1000, order=order), np.full(5, 2.0**-1000), [1, 2, 4]
+    lift = np.multiply(columns, 2.0**100)
+    scaled = run(lambda backend, *x: backend.scale(*x, np.float32), huge, rows, lift)
+    np.testing.assert_array_equal(scaled, (a * lift).astype(np.float32), strict=True)
+
+
 @shapes
 def test_herk(run, dtype, batch, n):
     a = gaussian((*batch, n, n + 2), dtype)

@@ -171,7 +171,10 @@ class Backend(Protocol):
         """op(a) op(b), as an array that may be overwritten."""
 
     def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
-        """diag(rows) a diag(columns), in ``dtype`` and in any layout. The factors fit a's dtype."""
+        """diag(rows) a diag(columns), in ``dtype`` and in any layout.
+
+        The factors fit a's dtype. The rows are scaled first, since the other order may overflow.
+        """
 
     def herk(self, c: Array, a: Array) -> None:
         """Subtract a aᴴ from the lower triangle of ``c``, and anything from the rest."""

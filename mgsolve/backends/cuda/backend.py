@@ -304,10 +304,12 @@ class CudaBackend:
             products.herk(self._context, c, a)
 
     def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
-        if abs(a.strides[-2]) < abs(a.strides[-1]):  # CuPy's threads run along the last axis.
-            return self.scale(a.swapaxes(-1, -2), columns, rows, dtype).swapaxes(-1, -2)
         rows, columns = (x.astype(a.dtype.char.lower(), copy=False) for x in (rows, columns))
-        return _scale(a, rows[..., None], columns[..., None, :], cupy.empty(a.shape, dtype))
+        if abs(a.strides[-2]) >= abs(a.strides[-1]):
+            return _scale(a, rows[..., None], columns[..., None, :], cupy.empty(a.shape, dtype))
+        a = a.swapaxes(-1, -2)  # CuPy's threads run along the last axis.
+        flipped = _scale(a, rows[..., None, :], columns[..., None], cupy.empty(a.shape, dtype))
+        return flipped.swapaxes(-1, -2)
 
 
 def _one_batch_axis(a: Array) -> Array:

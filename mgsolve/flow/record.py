@@ -117,7 +117,8 @@ def _detach_small_parts(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
     Otherwise a task that reads an info code would pin, and pull over, the tile that came with it.
     """
-    whole, later = [], []
+    whole: list[Node] = []
+    later: list[Node] = []
     for x in arguments:
         if type(x) is Ref and type(x.part) is int:
             (later if x.part else whole).append(x.node)

@@ -16,7 +16,7 @@ _FEWEST = 4
 
 def invert_leaves(a: Array, part: Part) -> Array:
     """A stack of the inverses, or None where substitution is better."""
-    if (blocks := _leaves(a, part, backend_of(a).leaf)) is None:
+    if (blocks := _leaves(a, part)) is None:
         return None
     inverses = _inverse(blocks)
     lengths = (abs(inverses) ** 2).sum(-1)
@@ -26,18 +26,18 @@ def invert_leaves(a: Array, part: Part) -> Array:
 
 def invert_whole(a: Array, part: Part) -> Array:
     """The inverse, however poor its condition."""
-    backend, blocks = backend_of(a), _leaves(a, part, 2 * backend_of(a).leaf)
+    backend, blocks = backend_of(a), _leaves(a, part)
     if blocks is None:
         return _inverse(backend.copy(a, part=part))
-    size, inverses, out = blocks.shape[-1], _inverse(blocks), backend.empty(a.shape, a.dtype)
+    size, out = backend.leaf, backend.empty(a.shape, a.dtype)
     out.swapaxes(-1, -2).fill(0)
+    backend.copy(_inverse(blocks), out=_diagonal_blocks(out, size))
 
     def fill(first: int, last: int) -> None:
         middle = (first + last) // 2
-        upper, lower = slice(first * size, middle * size), slice(middle * size, last * size)
         if first == middle:
-            backend.copy(inverses[first], out=out[lower, lower])
             return
+        upper, lower = slice(first * size, middle * size), slice(middle * size, last * size)
         fill(first, middle)
         fill(middle, last)
         corner, inner = out[lower, upper], backend.matmul(a[lower, upper], out[upper, upper])
@@ -52,7 +52,7 @@ def invert_cholesky(a: Array, out: Array, info: Array) -> None:
     backend, half = backend_of(a), a.shape[-1] // 32 * 16
     if not backend.leaf or a.shape[-1] <= _FEWEST * backend.leaf:
         backend.potrf(factor := backend.copy(a, part="hermitian"), info)
-        backend.copy(_inverse(factor), out=out)
+        backend.copy(invert_whole(factor, "lower"), out=out)
         return
     upper, lower = slice(half), slice(half, None)
     first, second, corner = out[..., upper, upper], out[..., lower, lower], out[..., lower, upper]
@@ -77,14 +77,17 @@ def solve_by_leaves(a: Array, leaves: Array, b: Array, out: Array, terms: int) -
         backend.matmul(inverse, rest, out=out[..., own, :], terms=terms if len(leaves) == 1 else 0)
 
 
-def _leaves(a: Array, part: Part, size: int) -> Array:
-    backend, n = backend_of(a), a.shape[-1]
+def _leaves(a: Array, part: Part) -> Array:
+    backend, n, size = backend_of(a), a.shape[-1], backend_of(a).leaf
     if not size or a.shape != (n, n) or n < _FEWEST * size or n % size:
         return None
-    blocks = backend.empty((n // size, size, size), a.dtype)
-    for start, block in zip(range(0, n, size), blocks, strict=True):
-        backend.copy(a[start : start + size, start : start + size], part=part, out=block)
-    return blocks
+    return backend.copy(_diagonal_blocks(a, size), part=part)
+
+
+def _diagonal_blocks(a: Array, size: int) -> Array:
+    """A view of them as a stack."""
+    shape, strides = (len(a) // size, size, size), (size * sum(a.strides), *a.strides)
+    return backend_of(a).xp.lib.stride_tricks.as_strided(a, shape, strides)
 
 
 def _inverse(a: Array) -> Array:

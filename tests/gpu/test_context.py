@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mgsolve as mg
+from mgsolve.backends import select
 from tests.matrices import gaussian, positive
 from tests.processes import python
 
@@ -127,6 +128,25 @@ def test_a_task_waits_for_what_the_users_task_left_running(cupy):
     a = positive((10, 4, 4))
     lazy = da.from_array(cupy.asarray(a)).map_blocks(slowly, meta=cupy.empty((0, 0, 0)))
     assert_allclose(mg.inv(lazy).compute().get(), np.linalg.inv(a))
+
+
+def test_a_block_that_a_task_dropped_is_not_overwritten_while_it_is_read(cupy):
+    size, pool = 600 << 20, cupy.get_default_memory_pool()
+
+    def work():
+        large, kept = cupy.ones(size, "u1"), cupy.zeros(8, "u1")
+        keep_busy(cupy)
+        kept[...] = large[:8]
+        address = large.data.ptr
+        del large
+        other = cupy.empty(16, "u1")
+        with cupy.cuda.Stream.null, cupy.cuda.using_allocator(pool.malloc):
+            assert cupy.zeros(size, "u1").data.ptr == address
+        return kept, other
+
+    for _ in range(2):  # The first round compiles, which takes longer than the GPU is kept busy.
+        pool.free_all_blocks()
+        assert select("gpu").run(work, wait=True)[0].all()
 
 
 @pytest.mark.parametrize("shape", [(1000, 16, 16), (700, 700)])

@@ -68,8 +68,8 @@ class Borrower:
     thread would strand freed tiles where the other threads cannot reach them, and would recycle a
     result that the caller's stream is still reading. So all blocks come from the caller's arena.
     Two rules make that safe: ``stream`` waits for ``home`` after each allocation, and a block that
-    is dropped early goes back only once ``stream`` is done with it. Until then it may serve
-    ``stream`` again, which needs no wait.
+    is dropped early goes back only once ``home`` waits for ``stream``. Until then it may serve
+    ``stream`` again. The host waits for neither, so it can queue work ahead of the GPU.
     """
 
     def __init__(self, stream: Any, home: Any, event: Any) -> None:
@@ -90,7 +90,7 @@ class Borrower:
             self._retired_bytes -= nbytes
             return self._lend(same.pop(), nbytes)
         if self._retired and self._retired_bytes > _RETIRED_LIMIT:
-            self._stream.synchronize()
+            self._home.wait_event(self._stream.record(self._event))
             self._retired.clear()
             self._retired_bytes = 0
         with self._home:

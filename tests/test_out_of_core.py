@@ -2,7 +2,9 @@
 
 import heapq
 import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from graphlib import TopologicalSorter
 
 import dask
@@ -161,6 +163,23 @@ def test_the_device_tier():
     assert (len(tier), sorted(tier)) == (4, [0, 1, 2, 3])
     tier.clear()
     assert host == tier.fast == {}
+
+
+def test_two_allocations_do_not_count_on_the_same_room():
+    def allocate(_):
+        with tier.room_for(1000):
+            time.sleep(0.02)
+            scratch.append(1000)
+            return used()
+
+    def used():
+        return sum(scratch) + 1000 * len(tier.fast)
+
+    scratch = []
+    tier = DeviceTier({}, 3500, used, set)
+    tier.update({key: np.full(125, key) for key in range(3)})
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(allocate, range(3))) == [3000] * 3
 
 
 def test_a_prefetched_value_is_read_once_and_never_outlives_its_key():

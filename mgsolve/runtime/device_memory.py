@@ -43,17 +43,20 @@ class DeviceMemory:
 
     def _allocate(self, nbytes: int) -> Any:
         # An info code that is cut from a free tile would keep the rest from holding another.
-        pool = self._small if nbytes < _SMALL else self._large
-        if pool is self._large:
-            self.tier.make_room(nbytes)
+        if nbytes < _SMALL:
+            return self._take(self._small, nbytes)
+        with self.tier.room_for(nbytes):
+            block = self._take(self._large, nbytes)
+            if self._large.total_bytes() > self.tier.n * (1 + _CACHED_SHARE):
+                self._large.free_all_blocks()
+        return block
+
+    def _take(self, pool: Any, nbytes: int) -> Any:
         try:
-            block = pool.malloc(nbytes)
+            return pool.malloc(nbytes)
         except MemoryError:
             self.trim()
-            block = pool.malloc(nbytes)
-        if pool is self._large and pool.total_bytes() > self.tier.n * (1 + _CACHED_SHARE):
-            pool.free_all_blocks()
-        return block
+            return pool.malloc(nbytes)
 
     def _busy(self) -> set[Any]:
         running = tuple(self._worker.state.executing)

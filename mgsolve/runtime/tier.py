@@ -8,6 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any
 
 from distributed.sizeof import safe_sizeof
@@ -53,6 +54,13 @@ class DeviceTier(MutableMapping[Any, Any]):
             if key in self._arriving and key not in self.fast:
                 self._keep(key, value)
             self._arriving.pop(key, None)
+
+    @contextmanager
+    def room_for(self, nbytes: int) -> Iterator[None]:
+        """For one allocation at a time, or several threads would count on the same room."""
+        with self._lock:
+            self.make_room(nbytes)
+            yield
 
     def make_room(self, nbytes: int = 0) -> None:
         """Spill until ``nbytes`` more are within the limit, or nothing more can go."""

@@ -14,8 +14,11 @@ from mgsolve.kernels.tiles import flipped
 def gemm(
     c: Array, a: Array, b: Array, transa: str = "N", transb: str = "N", terms: int = 0
 ) -> Array:
-    """c − op(a) op(b)"""
+    """c − op(a) op(b). A real ``c`` that is row-major stays so, which saves transposing it."""
     backend = backend_of(c)
+    if c.dtype.kind == "f" and c.strides[-2] > c.strides[-1] > 0:
+        first, second = ("T" if op == "N" else "N" for op in (transb, transa))
+        return flipped(gemm(flipped(c), b, a, first, second, terms))
     out = backend.empty(c.shape, c.dtype)
     backend.gemm(c, a, b, out, transa=transa, transb=transb, terms=terms)
     return out

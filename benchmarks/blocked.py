@@ -80,7 +80,7 @@ def through_dask(client, factor, a, repeats):
     sides = [np.random.default_rng(seed).standard_normal(n) for seed in range(repeats + 1)]
     settle(client, a, empty_pool=True)
     factoring = []
-    with PeakMemory(uuid) as peak:
+    with PeakMemory(uuid, interval=0.5) as peak:  # The pool only grows here.
         for _ in range(repeats + 1):
             f = None
             settle(client, a)

@@ -68,14 +68,14 @@ def _empty_pool():
 class PeakMemory:
     """The card's highest use within a block, over its use at the start, sampled through NVML."""
 
-    def __init__(self, uuid):
+    def __init__(self, uuid, interval=0.01):
         import pynvml
 
         pynvml.nvmlInit()
         self._read = partial(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlDeviceGetHandleByUUID(uuid))
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch)
-        self.bytes = 0
+        self._interval, self.bytes = interval, 0
 
     def __enter__(self):
         self._base = self._used()
@@ -90,6 +90,6 @@ class PeakMemory:
         return self._read().used
 
     def _watch(self):
-        while not self._done.wait(0.01):
+        while not self._done.wait(self._interval):
             self.bytes = max(self.bytes, self._used() - self._base)
         self.bytes = max(self.bytes, self._used() - self._base)

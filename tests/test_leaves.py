@@ -5,7 +5,7 @@ import pytest
 
 import mgsolve as mg
 from mgsolve.backends import HOST, select
-from mgsolve.kernels.leaves import invert_cholesky, invert_leaves, invert_whole
+from mgsolve.kernels.leaves import invert_cholesky, invert_leaves, invert_whole, solve_by_leaves
 from tests.matrices import adjoint, cholesky_ratio, gaussian, host, lu_ratio, op, positive, tiles
 
 
@@ -30,6 +30,20 @@ def test_factors_are_as_good_as_by_substitution(leaf, dtype):
     assert lu_ratio(general, host(f.lu), host(f.piv)) < 1
 
 
+@pytest.mark.parametrize("count", [4, 7])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_solve_by_any_number_of_leaves(device, leaf, count, in_place):
+    def work(a, b):
+        backend = select(device)
+        out = backend.copy(b)
+        solve_by_leaves(a, invert_leaves(a, "lower"), out if in_place else b, out, 0)
+        return out
+
+    n = count * leaf
+    a, b = np.eye(n) + np.tril(gaussian((n, n)), -1) / n, gaussian((n, 5), seed=1)
+    np.testing.assert_allclose(a @ host(on(device, work, a, b)), b, rtol=0, atol=1e-13)
+
+
 def test_poor_leaves_are_not_used(device, leaf):
     n = 4 * leaf
     good = np.eye(n) + np.tril(gaussian((n, n)), -1) / leaf
@@ -45,7 +59,7 @@ def test_whole_inverses(device, leaf, dtype):
     def both(a, lower):
         out, info = (select(device).xp.zeros(*x) for x in ((a.shape, a.dtype), ((), np.int32)))
         invert_cholesky(a, out.T, info)
-        return out.T, invert_whole(lower, "lower")
+        return out.T, invert_whole(lower)
 
     n = 8 * leaf
     lower, x = (
@@ -93,6 +107,22 @@ def test_rough_products(cupy, dtype, trans, order):
     assert (exact < 2e-6).all(), "the default must not round its operands"
     assert ((exact != three) & (three < 2e-5)).all()
     assert ((one > 1e-4) & (one < 5e-4)).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_shared_operand_gives_the_same_products(cupy, dtype):
+    def work(a, *others):
+        shared, c = backend.shared(a), backend.copy(others[0])
+        for b in *others, others[0][:, :3]:
+            own = c[:, : b.shape[1]]
+            outs = [backend.empty(own.shape, dtype) for _ in range(2)]
+            for left, out in zip((a, shared), outs, strict=True):
+                backend.gemm(own, left, b, out, terms=3)
+            np.testing.assert_array_equal(*map(host, outs))
+
+    backend = select("gpu")
+    on("gpu", work, *(gaussian((1100, 1100), dtype, seed) for seed in range(3)))
 
 
 @pytest.mark.gpu

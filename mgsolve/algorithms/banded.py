@@ -6,6 +6,7 @@ import bisect
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from mgsolve.algorithms.factored import Factored
 from mgsolve.flow.record import FULL_HEIGHT, Tiles, Value, at_home
@@ -35,17 +36,12 @@ class Banding:
             return self._gather(A, lambda j: [A[0, j]])
         return self._gather(A, lambda j: [mirrored(A[j, j]), *self._below(A, j)])
 
-    def of_factor(self, F: Factored, rough: bool) -> list[Value]:
+    def of_factor(self, F: Factored) -> list[Value]:
         """Its tiles may be narrower than the matrix's."""
         A = F.tiles
         if self.hermitian:
             return self._gather(A, lambda j: [A[j, j], *self._below(A, j)])
-
-        def panel(j: int) -> list[Value]:
-            inverses = bands.invert_diagonal(A[0, j], A.columns[j]) if rough else ()
-            return [F.steps[j][1], *inverses, A[0, j]]
-
-        return self._gather(A, panel)
+        return self._gather(A, lambda j: [F.steps[j][1], A[0, j]])
 
     def tiles(self, matrix: list[Value], dtype: object) -> Tiles:
         """Undo ``of_matrix``."""
@@ -63,10 +59,12 @@ class Banding:
 
     def solve(self, factor: list[Value], x: Value, trans: str, rough: bool) -> Value:
         """op(A)⁻¹ x"""
-        sweep, each = bands.sweep_cholesky if self.hermitian else bands.sweep_lu, self._each(factor)
+        sweep, each = partial(bands.sweep_lu, trans=trans), self._each(factor)
+        if self.hermitian:
+            sweep = partial(bands.sweep_cholesky, rough=rough)
         for forward in True, False:
             for band, start in each if forward else reversed(each):
-                x = sweep(band, x, start=start, trans=trans, forward=forward, rough=rough)
+                x = sweep(band, x, start=start, forward=forward)
         return x
 
     def _each(self, values: list[Value]) -> list[tuple[Value, int]]:

@@ -9,6 +9,7 @@ from mgsolve.kernels.columns import (
     eliminate_transposed,
     getrf,
     reorder,
+    share,
     substitute,
     substitute_transposed,
 )
@@ -30,8 +31,9 @@ def factor(A: Tiles, rough: bool = False) -> Factored:
             A[0, k], start, last=k == A.count - 1, rough=rough
         )
         steps.append((swaps, order))
+        options = {"terms": terms, "shared": share(A[0, k], start)}
         for j in range(k + 1, A.count):
-            A[0, j] = eliminate(A[0, j], A[0, k], order, start, leaves, terms=terms)  # Lk⁻¹ Pk Aj
+            A[0, j] = eliminate(A[0, j], A[0, k], order, start, leaves, **options)  # Lk⁻¹ Pk Aj
     return Factored(A, first_failure(size, *info.values()), size, steps)
 
 

@@ -24,7 +24,7 @@ from mgsolve.kernels.cuts import block, concatenate, diagonal
 from mgsolve.kernels.tiles import constant, noise
 
 _STRIP = 512
-_SIDES = 128  # right-hand sides at a time, each of which keeps up to 80 vectors
+_SIDES = 128  # right-hand sides at a time, each of which keeps up to 50 vectors
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class _Solver:
         S, rows, columns = (_narrow_hermitian if definite else _narrow_general)(A, single)
         F = (cholesky if definite else lu).factor(S, rough=True)
         if not now(F.info).any():
-            self.factor, self.info = self.method.banding.of_factor(F, rough=True), F.info
+            self.factor, self.info = self.method.banding.of_factor(F), F.info
             self.scales = equilibrate.pack(rows, columns, F.norm)
 
     def _fall_back(self) -> None:
@@ -87,7 +87,7 @@ class _Solver:
         A = banding.tiles(self.matrix, self.method.dtype)
         A.placed = True
         F = (cholesky if banding.hermitian else lu).factor(A)
-        self.factor, self.info = banding.of_factor(F, rough=False), F.info
+        self.factor, self.info = banding.of_factor(F), F.info
 
 
 def _narrow_hermitian(A: Tiles, dtype: str) -> tuple[Tiles, Value, Value]:

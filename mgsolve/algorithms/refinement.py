@@ -12,7 +12,7 @@ from mgsolve.kernels import krylov
 
 _EPS = float(np.finfo(float).eps)
 # Past these numbers of steps a double-precision factor would have been cheaper by half.
-_MOST_STEPS = {True: 20, False: 40}
+_MOST_STEPS = {True: 20, False: 25}
 # A matrix that may be singular, or not definite, gets its info code from double precision.
 _WORST_CONDITION = 1e-4 / _EPS
 

@@ -158,6 +158,9 @@ class Backend(Protocol):
         sums of two float16, at three times that cost. Either way they must be in float16's range.
         """
 
+    def shared(self, a: Array) -> Any:
+        """``a`` for several ``gemm`` calls that differ only in c and b, and then round it once."""
+
     def matmul(
         self,
         a: Array,

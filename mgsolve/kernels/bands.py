@@ -11,7 +11,6 @@ from typing import Any
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
-from mgsolve.kernels.leaves import invert_whole
 
 Band = tuple[tuple[Array, ...], ...]
 
@@ -51,30 +50,21 @@ def multiply_hermitian(panels: Band, x: Array, *, start: int, trans: str) -> Arr
     return y
 
 
-@kernel(outputs=2)
-def invert_diagonal(panel: Array, start: int) -> tuple[Array, Array]:
-    """The inverses of L and U in a panel's diagonal block. Substitution is slow for a vector."""
-    own = panel[..., start : start + panel.shape[-1], :]
-    return invert_whole(own, "unit"), invert_whole(own.swapaxes(-1, -2), "lower").swapaxes(-1, -2)
-
-
 @kernel()
-def sweep_lu(
-    panels: Band, x: Array, *, start: int, trans: str, forward: bool, rough: bool
-) -> Array:
-    """Through L or through U. A panel is its row order, if ``rough`` those inverses, and itself."""
+def sweep_lu(panels: Band, x: Array, *, start: int, trans: str, forward: bool) -> Array:
+    """Through L or through U. A panel is its row order and itself.
+
+    Inverted diagonal blocks would make a sweep quicker, but a refinement's steps less effective.
+    """
     backend, lower = backend_of(x), forward == (trans == "N")
     x, steps = backend.copy(x), list(zip(panels, _spans(panels, start), strict=True))
-    for (order, *inverses, panel), own in steps if forward else reversed(steps):
+    for (order, panel), own in steps if forward else reversed(steps):
         x = backend.permute(x, order) if lower and forward else x
         beside = slice(own.stop, None) if lower else slice(own.start)
         mine, theirs, block = x[..., own, :], x[..., beside, :], panel[..., beside, :]
         if trans != "N" and block.size:
             backend.gemm(mine, block, theirs, mine, transa=trans)
-        if rough:
-            backend.copy(backend.matmul(inverses[not lower], mine, transa=trans), out=mine)
-        else:
-            backend.trsm(panel[..., own, :], mine, lower=lower, trans=trans, unit=lower)
+        backend.trsm(panel[..., own, :], mine, lower=lower, trans=trans, unit=lower)
         if trans == "N" and block.size:
             backend.gemm(theirs, block, mine, theirs)
         x = backend.permute(x, order, inverse=True) if lower and not forward else x
@@ -82,9 +72,7 @@ def sweep_lu(
 
 
 @kernel()
-def sweep_cholesky(
-    panels: Band, x: Array, *, start: int, trans: str, forward: bool, rough: bool
-) -> Array:
+def sweep_cholesky(panels: Band, x: Array, *, start: int, forward: bool, rough: bool) -> Array:
     """Through L or through Lᴴ. A ``rough`` factor's diagonal tiles are inverted."""
     backend = backend_of(x)
     x, steps = backend.copy(x), list(zip(panels, _spans(panels, start), strict=True))

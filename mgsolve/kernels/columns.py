@@ -5,9 +5,11 @@ holds U down to its diagonal block and L from there on. Its L is in the row orde
 later swaps are not applied to it, so a solve takes the swaps and the eliminations in turn.
 """
 
+from typing import Any
+
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
-from mgsolve.flow.record import kernel
+from mgsolve.flow.record import Ref, Value, kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.cuts import from_diagonal
 from mgsolve.kernels.leaves import invert_leaves, solve_by_leaves
@@ -39,19 +41,32 @@ def getrf(column: Array, start: int, last: bool = True, rough: bool = False) -> 
 
 @kernel(flops=flops.eliminate)
 def eliminate(
-    b: Array, panel: Array, order: Array, start: int, leaves: Array = None, terms: int = 0
+    b: Array,
+    panel: Array,
+    order: Array,
+    start: int,
+    leaves: Array = None,
+    terms: int = 0,
+    shared: Any = None,
 ) -> Array:
-    """Lk⁻¹ Pk b. The panel may lack its rows above ``start``."""
+    """Lk⁻¹ Pk b. The panel may lack its rows above ``start``. ``shared`` is from ``share``."""
     backend, x = backend_of(b), backend_of(b).permute(b, order)
     lower, y = panel[..., panel.shape[-2] - b.shape[-2] + start :, :], x[..., start:, :]
     _, own, below = _rows(lower, 0)
-    top = y[..., own, :]
+    top, multipliers = y[..., own, :], lower[..., below, own] if shared is None else shared
     if leaves is None:
         backend.trsm(lower[..., own, own], top, unit=True)
     else:
         solve_by_leaves(lower[..., own, own], leaves, top, top, terms)
-    _subtract(y[..., below, :], lower[..., below, own], top, terms=terms)
+    _subtract(y[..., below, :], multipliers, top, terms=terms)
     return x
+
+
+def share(panel: Value, start: int) -> Any:
+    """What the updates by a panel have in common, if they all run here and now; or else None."""
+    if isinstance(panel, Ref):
+        return None
+    return backend_of(panel).shared(panel[..., _rows(panel, start)[2], :])
 
 
 @kernel(flops=flops.substitute)

@@ -24,27 +24,26 @@ def invert_leaves(a: Array, part: Part) -> Array:
     return inverses if growth <= _MOST_GROWTH**2 else None
 
 
-def invert_whole(a: Array, part: Part) -> Array:
-    """The inverse, however poor its condition."""
-    backend, blocks = backend_of(a), _leaves(a, part)
-    if blocks is None:
-        return _inverse(backend.copy(a, part=part))
-    size, out = backend.leaf, backend.empty(a.shape, a.dtype)
-    out.swapaxes(-1, -2).fill(0)
-    backend.copy(_inverse(blocks), out=_diagonal_blocks(out, size))
+def invert_whole(a: Array) -> Array:
+    """The inverse of a lower triangular ``a``, however poor its condition."""
+    if (blocks := _leaves(a, "lower")) is None:
+        return _inverse(a)
+    backend = backend_of(a)
+    out = backend.xp.zeros(a.shape, a.dtype).T
+    backend.copy(_inverse(blocks), out=_diagonal_blocks(out, backend.leaf))
+    _join_inverses(a, out)
+    return out
 
-    def fill(first: int, last: int) -> None:
-        middle = (first + last) // 2
-        if first == middle:
-            return
-        upper, lower = slice(first * size, middle * size), slice(middle * size, last * size)
-        fill(first, middle)
-        fill(middle, last)
+
+def _join_inverses(a: Array, out: Array) -> None:
+    """Complete the inverse in ``out``, which has those of the leaves."""
+    backend = backend_of(a)
+    if half := len(a) // backend.leaf // 2 * backend.leaf:
+        upper, lower = slice(half), slice(half, None)
+        for own in upper, lower:
+            _join_inverses(a[own, own], out[own, own])
         corner, inner = out[lower, upper], backend.matmul(a[lower, upper], out[upper, upper])
         backend.gemm(corner, out[lower, lower], inner, corner)
-
-    fill(0, len(blocks))
-    return out
 
 
 def invert_cholesky(a: Array, out: Array, info: Array) -> None:
@@ -52,7 +51,7 @@ def invert_cholesky(a: Array, out: Array, info: Array) -> None:
     backend, half = backend_of(a), a.shape[-1] // 32 * 16
     if not backend.leaf or a.shape[-1] <= _FEWEST * backend.leaf:
         backend.potrf(factor := backend.copy(a, part="hermitian"), info)
-        backend.copy(invert_whole(factor, "lower"), out=out)
+        backend.copy(invert_whole(factor), out=out)
         return
     upper, lower = slice(half), slice(half, None)
     first, second, corner = out[..., upper, upper], out[..., lower, lower], out[..., lower, upper]
@@ -66,15 +65,17 @@ def invert_cholesky(a: Array, out: Array, info: Array) -> None:
 
 def solve_by_leaves(a: Array, leaves: Array, b: Array, out: Array, terms: int) -> None:
     """Write a⁻¹ b to ``out``, which may be ``b``. ``terms`` is that of the back end's products."""
-    backend, size = backend_of(b), leaves.shape[-1]
-    for start, inverse in zip(range(0, a.shape[-1], size), leaves, strict=True):
-        own = slice(start, start + size)
-        rest = b[..., own, :]
-        if start or out is b:
-            given, rest = rest, backend.empty(rest.shape, b.dtype)
-            backend.gemm(given, a[..., own, :start], out[..., :start, :], rest, terms=terms)
-        # The errors of this product are magnified, so it is rough only if it is the only one.
-        backend.matmul(inverse, rest, out=out[..., own, :], terms=terms if len(leaves) == 1 else 0)
+    backend, half = backend_of(b), len(leaves) // 2
+    if not half:
+        backend.matmul(leaves[0], backend.copy(b) if out is b else b, out=out, terms=terms)
+        return
+    upper, lower = slice(half * leaves.shape[-1]), slice(half * leaves.shape[-1], None)
+    # The errors of a leaf's product are magnified, so it is rough only if it is the only one.
+    first, second = (terms if count > 1 else 0 for count in (half, len(leaves) - half))
+    top, rest = out[upper], backend.empty(b[lower].shape, b.dtype)
+    solve_by_leaves(a[upper, upper], leaves[:half], top if out is b else b[upper], top, first)
+    backend.gemm(b[lower], a[lower, upper], top, rest, terms=terms)
+    solve_by_leaves(a[lower, lower], leaves[half:], rest, out[lower], second)
 
 
 def _leaves(a: Array, part: Part) -> Array:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import fused, lu, products, qr, routines, spectral, tall_lu
+from mgsolve.backends.cuda import fused, halves, lu, products, qr, routines, spectral, tall_lu
 from mgsolve.backends.cuda.bindings import guarded
 from mgsolve.backends.cuda.launch import block_size, launch
 from mgsolve.backends.cuda.memory import CACHES, KEPT_BYTES, Borrower
@@ -279,6 +279,9 @@ class CudaBackend:
             products.multiply(self._context, c, a, b, out, transa + transb, terms)
         else:
             self._copy(out, c)
+
+    def shared(self, a: Array) -> Any:
+        return halves.Shared(a)
 
     def matmul(
         self,

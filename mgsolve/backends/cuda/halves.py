@@ -25,6 +25,14 @@ SMALLEST = 1 << 30
 _ALIGNMENT = 64
 
 
+class Shared:
+    """A left operand, which keeps the form that its first rough product gives it."""
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.size = array, array.size
+        self.packed: tuple[Stack, str] | None = None
+
+
 def suits(context: Context, out: Array, a: Array, b: Array, transa: str) -> bool:
     single = out.dtype.char in "fF" and a.dtype == b.dtype == out.dtype
     large = out.size * a.shape[-1 if transa == "N" else -2] >= SMALLEST and min(out.shape[-2:]) > 1
@@ -33,10 +41,11 @@ def suits(context: Context, out: Array, a: Array, b: Array, transa: str) -> bool
 
 
 def multiply(
-    context: Context, c: Array, a: Array, b: Array, out: Array, ops: str, terms: int
+    context: Context, c: Array, a: Shared, b: Array, out: Array, ops: str, terms: int
 ) -> bool:
     """As ``MatmulPlans.multiply``. ``c`` is column-major, or None."""
-    left, op_left = _pack(context, a if ops[0] == "N" else a.swapaxes(-1, -2), ops[0], terms, True)
+    turned = a.array if ops[0] == "N" else a.array.swapaxes(-1, -2)
+    left, op_left = a.packed = a.packed or _pack(context, turned, ops[0], terms, True)
     right, op = _pack(context, b.swapaxes(-1, -2) if ops[1] == "N" else b, ops[1], terms, False)
     base, trans = None if c is None else _as_real(c), op_left + ("T" if op == "N" else "N")
     return context._plans.multiply(context, base, left, right, _as_real(out), trans)

@@ -23,10 +23,11 @@ def multiply(
     backend, result = context._backend, Stack(out)
     if c is not None and c is not out and not (result.count == 1 and _is_ready(c, out.dtype)):
         c = backend.copy(c, out=out)
-    rough = terms and halves.suits(context, out, a, b, ops[0])
+    a = a if isinstance(a, halves.Shared) else halves.Shared(a)
+    rough = terms and halves.suits(context, out, a.array, b, ops[0])
     if rough and halves.multiply(context, c, a, b, out, ops, terms):
         return
-    left, transa = _operand(context, a, ops[0], out.dtype)
+    left, transa = _operand(context, a.array, ops[0], out.dtype)
     right, transb = _operand(context, b, ops[1], out.dtype)
     apart = c is not None and c is not out
     if result.count == 1 and (apart or out.size >= _LARGE):

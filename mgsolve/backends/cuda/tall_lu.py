@@ -6,6 +6,7 @@ The rows move only once, at the end. Ties between pivots may go otherwise than i
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import cupy
@@ -35,24 +36,29 @@ def getrf(backend: CudaBackend, a: Array, out: Array) -> Array:
     arguments = Stack(work), Stack(u), ranks, pivots, board, m
     options = {"items": m, "threads": THREADS, "together": True, "THREADS": THREADS, "WIDTH": width}
 
-    def factor(first: int, last: int) -> None:
-        middle = first + (last - first) // width // 2 * width
+    for first, middle, last in _halvings(0, n, width):
         if middle == first:
             launch(device, "tall.eliminate", a.dtype, *arguments, first, **options)
-            return
+            continue
         left, right = slice(first, middle), slice(middle, last)
-        factor(first, middle)
         lower, rest, corner = work[:, left], work[:, right], u[left, right]
         triangle = backend.empty((middle - first,) * 2, a.dtype)
         backend._gather(triangle, lower, pivots[left])
         backend._gather(corner, rest, pivots[left])
         backend.trsm(triangle, corner, unit=True)
         backend.gemm(rest, lower, corner, rest, terms=3 if middle - first >= _ROUGH_WIDTH else 0)
-        factor(middle, last)
-
-    factor(0, n)
     order = ranks.argsort().astype(np.int32)
     backend._gather(out, work, order)
     top = backend.copy(out[:n], part="strict", out=out[:n]).T
     top += u.T
     return order
+
+
+def _halvings(first: int, last: int, width: int) -> Iterator[tuple[int, int, int]]:
+    """Each run of columns with its middle, between its halves. The narrowest have no left half."""
+    middle = first + (last - first) // width // 2 * width
+    if middle > first:
+        yield from _halvings(first, middle, width)
+    yield first, middle, last
+    if middle > first:
+        yield from _halvings(middle, last, width)

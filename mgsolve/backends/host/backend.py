@@ -181,6 +181,9 @@ class HostBackend:
     ) -> None:
         np.subtract(c, self.matmul(a, b, transa=transa, transb=transb), out=out)
 
+    def shared(self, a: Array) -> Any:
+        return a
+
     def matmul(
         self,
         a: Array,

@@ -1,26 +1,17 @@
 """``lstsq``, ``pinv`` and ``matrix_rank``: the functions that decide a numerical rank."""
 
-import math
-from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, operands, settings
+from mgsolve import checks, operands
 from mgsolve.factors.compressed import fit_in_one_pass
+from mgsolve.factors.missing import each_column_alone
 from mgsolve.factors.svd import SVD, SingularValues, count_above
-from mgsolve.flow.execute import execute
-from mgsolve.kernels.minimum_norm import drop_rows
-from mgsolve.plan.grids import split
 
 _UNSET: Any = object()
-
-# Under nan_policy="omit": the most entries of a design matrix that is kept whole, and of a chunk
-# of the stack of its copies.
-_WHOLE_DESIGN = 1 << 22
-_CHUNK = 1 << 24
 
 
 class LstsqResult(NamedTuple):
@@ -56,7 +47,7 @@ def lstsq(
     if nan_policy == "propagate":
         x, residuals, rank, s = _fit(a, columns, rcond, errors)
     else:
-        x, residuals, rank, s = _fit(*_each_column_alone(a, columns), rcond, errors)
+        x, residuals, rank, s = _fit(*each_column_alone(a, columns), rcond, errors)
         x = operands.transposed(x[..., 0])
         residuals = residuals[..., 0] if residuals.shape[-1] else _no_residuals(x)
         if b.ndim == 1:
@@ -112,27 +103,3 @@ def _fit(a: da.Array, b: da.Array, rcond: float, errors: str) -> LstsqResult:
 def _no_residuals(x: da.Array) -> da.Array:
     """An empty real vector for each matrix of ``x``, in its type of chunk."""
     return x[..., :0].real.sum(-2)
-
-
-def _each_column_alone(a: da.Array, b: da.Array) -> tuple[da.Array, da.Array]:
-    """The stacks (..., k, m, n) and (..., k, m, 1), with zeros in each column's missing rows.
-
-    A row of zeros changes neither the solution nor the singular values that are not zero.
-    """
-    m, n = a.shape[-2:]
-    core = ((m,), (n,)) if m * n <= _WHOLE_DESIGN else a.chunks[-2:]
-    a = operands.rechunked(a, (*a.chunks[:-2], *core))[..., None, :, :]
-    b = operands.transposed(b)[..., None]
-    room = _CHUNK // max(math.prod(map(max, core)), 1)
-    a, b = (
-        operands.rechunked(x, (*split(x.chunks[:-2], room), core[0], x.chunks[-1])) for x in (a, b)
-    )
-    task = partial(execute, settings.device(), drop_rows, {})
-    meta = (b if operands.holds_cupy(b) else a)._meta.real
-
-    def dropped(x: da.Array) -> da.Array:
-        axes = tuple(range(max(x.ndim, b.ndim)))
-        pairs = x, axes[-x.ndim :], b, axes[-b.ndim :]
-        return da.blockwise(task, axes, *pairs, meta=meta, dtype=x.dtype, token="drop_rows")
-
-    return dropped(a), dropped(b)

@@ -1,0 +1,39 @@
+"""Least squares with missing values, as a stack with one problem for each right-hand side."""
+
+import math
+from functools import partial
+
+import dask.array as da
+
+from mgsolve import operands, settings
+from mgsolve.flow.execute import execute
+from mgsolve.kernels.minimum_norm import drop_rows
+from mgsolve.plan.grids import split
+
+# The most entries of a design matrix that is kept whole, and of a chunk of the stack of its copies.
+_WHOLE_DESIGN = 1 << 22
+_CHUNK = 1 << 24
+
+
+def each_column_alone(a: da.Array, b: da.Array) -> tuple[da.Array, da.Array]:
+    """The stacks (..., k, m, n) and (..., k, m, 1), with zeros in each column's missing rows.
+
+    A row of zeros changes neither the solution nor the singular values that are not zero.
+    """
+    m, n = a.shape[-2:]
+    core = ((m,), (n,)) if m * n <= _WHOLE_DESIGN else a.chunks[-2:]
+    a = operands.rechunked(a, (*a.chunks[:-2], *core))[..., None, :, :]
+    b = operands.transposed(b)[..., None]
+    room = _CHUNK // max(math.prod(map(max, core)), 1)
+    a, b = (
+        operands.rechunked(x, (*split(x.chunks[:-2], room), core[0], x.chunks[-1])) for x in (a, b)
+    )
+    task = partial(execute, settings.device(), drop_rows, {})
+    meta = (b if operands.holds_cupy(b) else a)._meta.real
+
+    def dropped(x: da.Array) -> da.Array:
+        axes = tuple(range(max(x.ndim, b.ndim)))
+        pairs = x, axes[-x.ndim :], b, axes[-b.ndim :]
+        return da.blockwise(task, axes, *pairs, meta=meta, dtype=x.dtype, token="drop_rows")
+
+    return dropped(a), dropped(b)

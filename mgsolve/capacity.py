@@ -26,6 +26,8 @@ class Capacity:
     """The bytes that it holds before it spills, or None if nothing spills."""
     slow_links: bool = False
     """Are there several GPUs, which exchange tiles over TCP?"""
+    largest_order: int | None = None
+    """The largest n that the workers' cuSOLVER takes in one eigh or SVD, or None for any."""
 
 
 class _Card(NamedTuple):

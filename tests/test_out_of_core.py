@@ -233,6 +233,16 @@ def test_pinned_blocks_are_used_again_once_the_last_view_is_gone():
     assert pool.cached_bytes == 0
 
 
+def test_a_spill_takes_plain_memory_where_pinning_is_refused():
+    def refuse(size):
+        raise RuntimeError("cudaErrorMemoryAllocation: out of memory")
+
+    pool = pinned.Pool()
+    pool.lock = refuse
+    assert pool.take(3_000_000).nbytes == 3_000_000
+    assert pool.cached_bytes == 0
+
+
 def test_a_small_pinned_block_does_not_cost_a_large_one(monkeypatch):
     monkeypatch.setattr(pinned, "_ALWAYS_KEPT", 0)
     pool = pinned.Pool()

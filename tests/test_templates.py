@@ -1,12 +1,13 @@
 """The CUDA templates compile, and the table of their shapes is whole. Neither needs a GPU."""
 
+import os
 from importlib import resources
 
 import numpy as np
 import pytest
 
 import mgsolve as mg
-from mgsolve.backends.cuda import choices
+from mgsolve.backends.cuda import choices, kernel_cache
 
 pytest.importorskip("cuda.bindings", reason="NVRTC is installed on Linux only")
 
@@ -49,7 +50,7 @@ def test_every_template_with_a_kernel_is_listed_here():
 def test_plain_templates_compile(name, dtype):
     if name in ("halves", "tall"):
         dtype = "F" if dtype.kind == "c" else "f"
-    assert compiled(name, dtype, PLAIN[name]).read_bytes().startswith(b"\x7fELF")
+    assert compiled(name, dtype, PLAIN[name]).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("name", FUSED)
@@ -67,7 +68,7 @@ def test_plain_templates_compile(name, dtype):
 def test_fused_templates_compile(name, dtype, n, gpu, variant):
     shape = choices.choose(name, np.dtype(dtype), n, n) or choices.Shape(96, 96, 8)
     constants = choices.constants(shape, n, n, gpu[1]) | FUSED[name][variant]
-    assert b"workspace_bytes" in compiled(name, dtype, constants, gpu[0]).read_bytes()
+    assert b"workspace_bytes" in compiled(name, dtype, constants, gpu[0])
 
 
 def test_a_kernel_is_compiled_once_for_each_text_and_gpu(monkeypatch, cache):
@@ -79,6 +80,35 @@ def test_a_kernel_is_compiled_once_for_each_text_and_gpu(monkeypatch, cache):
     monkeypatch.delattr(compiler, "_compile")
     assert compiled("determinant", "f", {}) == first
     assert len(list(cache.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda x: b"", lambda x: x[: len(x) // 2], lambda x: x[:99] + b"\xff" * 9 + x[108:]]
+)
+def test_a_damaged_file_is_compiled_again(cache, damage):
+    first = compiled("determinant", "f", {})
+    (file,) = cache.iterdir()
+    whole = file.read_bytes()
+    file.write_bytes(damage(whole))
+    assert compiled("determinant", "f", {}) == first
+    assert file.read_bytes() == whole
+
+
+def test_a_folder_that_cannot_be_written_is_done_without(cache):
+    cache.touch()  # Unlike a folder's permissions, a file in its place also stops root.
+    assert compiled("determinant", "f", {}).startswith(b"\x7fELF")
+
+
+def test_the_cache_drops_the_kernels_used_longest_ago_and_none_of_cupys(monkeypatch, cache):
+    monkeypatch.setattr(kernel_cache, "_MOST_BYTES", 2500)
+    for age, key in enumerate("ab"):
+        kernel_cache.store(key, bytes(1000))
+        os.utime(kernel_cache._path(key), (age, age))
+    (cache / "theirs.cubin").write_bytes(bytes(9000))
+    kernel_cache.load("a")
+    kernel_cache.store("c", bytes(1000))
+    assert [key for key in "abc" if kernel_cache.load(key)] == ["a", "c"]
+    assert (cache / "theirs.cubin").exists()
 
 
 def test_a_compiler_error_is_a_device_error_with_the_log(cache):

@@ -34,7 +34,10 @@ class Pool:
         except IndexError:
             # Free blocks make way for new ones, but a large one only once they add up to it.
             self._owed = self._drop(min(self._owed + size, self.cached_bytes - _ALWAYS_KEPT))
-            block = self.lock(size)
+            try:
+                block = self.lock(size)
+            except RuntimeError:  # The driver will lock no more, which under WSL2 is soon.
+                return np.empty(nbytes, np.uint8)
         array = np.frombuffer(block, np.uint8, nbytes)
         weakref.finalize(array, self._free[size].append, block).atexit = False
         return array

@@ -1,5 +1,5 @@
 """The back end for NVIDIA GPUs.
 
-``driver`` and ``context`` import without CuPy. The other modules need it, and are imported when the
-first Context is made.
+``driver``, ``nvml``, ``toolkit`` and ``context`` import without CuPy. The modules that need it are
+imported when the first Context is made.
 """

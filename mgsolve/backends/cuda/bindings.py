@@ -20,7 +20,8 @@ DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5, "e": 2}
 OPERATION = {"N": cublas.Operation.N, "T": cublas.Operation.T, "C": cublas.Operation.C}
 
 _PREFIX = {"f": "s", "d": "d", "F": "c", "D": "z"}
-_OUT_OF_MEMORY = "out of memory", "ALLOC_FAILED"
+_OUT_OF_MEMORY = "out of memory", "OUT_OF_MEMORY", "ALLOC_FAILED"
+_NO_ROOM_FOR_A_HANDLE = "NOT_INITIALIZED", "INTERNAL_ERROR"
 _CUPY_ERRORS = (
     cupy.cuda.runtime.CUDARuntimeError,
     cupy.cuda.driver.CUDADriverError,
@@ -40,6 +41,27 @@ def call(routine: Callable[..., T], *arguments: Any) -> T:
     return guarded(name, lambda: routine(*arguments), Exception)
 
 
+def create(routine: Callable[[], int]) -> int:
+    """Make a library's handle. On a full card the libraries do not say that memory is the cause."""
+    try:
+        return call(routine)
+    except DeviceError as error:
+        if any(sign in error.status for sign in _NO_ROOM_FOR_A_HANDLE):
+            raise OutOfMemory(*error.args) from None
+        raise
+
+
+def supports(routine: Callable[..., object], *arguments: Any) -> bool:
+    """As ``call``, but False if the library answers that it has no way to do this."""
+    try:
+        call(routine, *arguments)
+    except DeviceError as error:
+        if "NOT_SUPPORTED" in error.status:
+            return False
+        raise
+    return True
+
+
 def guarded(name: str, work: Callable[[], T], errors: Any = _CUPY_ERRORS) -> T:
     """Run ``work``, turning ``errors`` into a DeviceError that names it and the current GPU."""
     try:
@@ -48,8 +70,12 @@ def guarded(name: str, work: Callable[[], T], errors: Any = _CUPY_ERRORS) -> T:
         status, full = str(error), isinstance(error, MemoryError)
     # Raised out here so that it carries no __context__: Dask would pickle that too, and CUDA's own
     # exceptions do not unpickle on a client without a driver.
+    raise failure(name, status, full)
+
+
+def failure(name: str, status: str, full: bool = False) -> DeviceError:
     kind = OutOfMemory if full or any(sign in status for sign in _OUT_OF_MEMORY) else DeviceError
-    raise kind(name, status, _current_gpu())
+    return kind(name, status, _current_gpu())
 
 
 def _current_gpu() -> str:

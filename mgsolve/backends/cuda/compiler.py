@@ -3,18 +3,15 @@
 CuPy's compiler would flush float32 subnormals to zero, and its cache ignores included files.
 """
 
-import hashlib
-import os
 import re
-import tempfile
 from collections.abc import Mapping
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cuda.bindings import nvrtc
 
+from mgsolve.backends.cuda import driver, kernel_cache
 from mgsolve.errors import DeviceError
 
 _SCALAR = {"f": "float", "d": "double", "F": "complex<float>", "D": "complex<double>"}
@@ -35,21 +32,30 @@ def source(template: str, dtype: np.dtype, constants: Mapping[str, int]) -> str:
     return "".join(f"#define {name} {x}\n" for name, x in macros.items()) + text(f"{template}.cu")
 
 
-def cubin(code: str, capability: tuple[int, int]) -> Path:
-    """The file of compiled ``code`` for a GPU of this compute capability."""
+def cubin(code: str, capability: tuple[int, int]) -> bytes:
+    """``code`` compiled for a GPU of this compute capability."""
     options = ["--std=c++17", "--device-as-default-execution-space", "--disable-warnings"]
     options += ["--gpu-architecture=sm_{}{}".format(*capability)]
-    digest = hashlib.sha256(repr((code, options, _call(nvrtc.nvrtcVersion))).encode()).hexdigest()
-    folder = Path(os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")).expanduser()
-    path = folder / f"mgsolve-{digest[:32]}.cubin"
-    if not path.exists():
+    key = repr((code, options, _call(nvrtc.nvrtcVersion)))
+    if (binary := kernel_cache.load(key)) is None:
         binary = _compile(code, options)
-        folder.mkdir(parents=True, exist_ok=True)
-        # Other workers may be compiling the same text, and must never see half a file.
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            draft.write(binary)
-        os.replace(draft.name, path)
-    return path
+        kernel_cache.store(key, binary)
+    return binary
+
+
+def require_support(gpu: driver.Device) -> None:
+    """Refuse a toolkit that is too new for this GPU or its driver, or too old for the GPU."""
+    release, (targets,) = _call(nvrtc.nvrtcVersion), _call(nvrtc.nvrtcGetSupportedArchs)
+    call, (major, minor) = "Using CUDA {}.{}".format(*release), gpu.compute_capability
+    if 10 * major + minor > max(targets):
+        cause = f"it is too old for compute capability {major}.{minor}"
+        raise driver.unusable(call, cause, "Upgrade the package cuda-toolkit", gpu)
+    if 10 * major + minor < min(targets):
+        raise driver.missing_package(
+            call, f"it has dropped compute capability {major}.{minor}", gpu
+        )
+    if release[0] > int(driver.version().partition(".")[0]):
+        raise driver.missing_package(call, f"the driver runs only CUDA {driver.version()}", gpu)
 
 
 def _compile(code: str, options: list[str]) -> bytes:

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mgsolve.backends.cuda import driver
-from mgsolve.errors import DeviceError
+from mgsolve.errors import DeviceError, OutOfMemory
 
 if TYPE_CHECKING:
     from mgsolve.backends.protocol import Backend
@@ -55,6 +55,7 @@ class Context:
         import cupy
 
         from mgsolve.backends.cuda.backend import CudaBackend
+        from mgsolve.backends.cuda.compiler import require_support
         from mgsolve.backends.cuda.matmul import MatmulPlans
         from mgsolve.backends.cuda.memory import Scratch
 
@@ -70,9 +71,11 @@ class Context:
             stream = cupy.cuda.Stream.from_external(stream)
         self._stream = stream
         self._device = driver.gpus()[_ordinal(stream)]
+        require_support(self._device)
         self._on_device = functools.partial(cupy.cuda.Device, self._device.ordinal)
         with self._on_device():
-            self._event = cupy.cuda.Event(disable_timing=True)
+            create = functools.partial(cupy.cuda.Event, disable_timing=True)
+            self._event = self._bindings.guarded("cudaEventCreate", create)
         self._scratch = Scratch(stream, self._device.ordinal)
         self._plans = MatmulPlans()
         self._helpers: list[Context] = []
@@ -96,7 +99,7 @@ class Context:
             return _thread.overrides[-1]
         if ordinal not in _thread.own:
             with load_bindings().cupy.cuda.Device(ordinal):
-                _thread.own[ordinal] = Context()
+                _thread.own[ordinal] = _with_room()
         return _thread.own[ordinal]
 
     def __enter__(self) -> Context:
@@ -183,7 +186,7 @@ class Context:
 
     def pinned_scratch(self, nbytes: int) -> Any:
         """Page-locked host bytes, as a NumPy array. Each call reuses the last one's."""
-        return self._scratch.pinned("user", _size(nbytes))
+        return self._scratch.pinned("user", _size(nbytes), insist=True)
 
     def release(self) -> None:
         """Wait for the stream, then give all scratch back to CuPy's pools."""
@@ -207,7 +210,7 @@ class Context:
 
     def _create(self, create: Callable[[], int], destroy: Callable[[int], None]) -> int:
         with self._on_device():
-            handle = self._bindings.call(create)
+            handle = self._bindings.create(create)
         self._cleanup.callback(self._bindings.call, destroy, handle)
         return handle
 
@@ -216,6 +219,16 @@ class Context:
         with self._on_device():
             self._bindings.call(library.set_stream, handle, self._stream.ptr)
         return handle
+
+
+def _with_room() -> Context:
+    """A thread's first task may come when the caches have filled the card."""
+    from mgsolve.backends.cuda.memory import free_shared_caches
+
+    with suppress(OutOfMemory):
+        return Context()
+    free_shared_caches()
+    return Context()
 
 
 def _ordinal(stream: Any) -> int:

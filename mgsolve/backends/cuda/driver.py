@@ -1,4 +1,7 @@
-"""What the CUDA driver says about this process's GPUs. Asking creates no CUDA context."""
+"""What the CUDA driver says about this process's GPUs.
+
+Asking creates no CUDA context, but it initializes CUDA; ``nvml`` says when that must not happen.
+"""
 
 import ctypes
 import functools
@@ -6,18 +9,21 @@ import glob
 import os
 import sys
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from mgsolve.errors import DeviceError
 
+_NOT_INITIALIZED = 3
 _STUB_LIBRARY = 34
 _NO_DEVICE = 100
 _PER_THREAD_STREAM = 2
 # cuda.h says of these errors that the process must be started again.
-_FAULTS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721}
+_FAULTS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}
 _USE_HOST = 'or set the Dask option mgsolve.device to "cpu" to compute on the host'
+_OLDEST_FOR_CUDA_13 = 7, 5  # the lowest compute capability that it compiles for
 _Extra: Any = ctypes.c_char_p * 5
 
 
@@ -50,6 +56,15 @@ def gpus() -> tuple[Device, ...]:
     return _survey()[0]
 
 
+def initialized() -> bool:
+    """Has this process initialized CUDA, by any library? Asking does not."""
+    try:
+        status = _library().cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+    except OSError:
+        return False
+    return status not in (_NOT_INITIALIZED, _STUB_LIBRARY)
+
+
 def require_gpu() -> None:
     found, why_not = _survey()
     if not found:
@@ -68,7 +83,7 @@ def version() -> str:
 
 def gpu_in_use() -> Device | None:
     """The first GPU on which this process has a CUDA context. Asking makes none."""
-    if "cupy" not in sys.modules:
+    if "cupy" not in sys.modules or not initialized():
         return None
     with suppress(DeviceError):
         for gpu in gpus():
@@ -123,12 +138,54 @@ def launch(
     return _name(status) if status else ""
 
 
-def missing_package(call: str, cause: str) -> DeviceError:
-    extra = "cuda12" if version().startswith("12") else "cuda13"
-    return _unusable(call, cause, f"Install mgsolve with its {extra} extra", gpus()[0])
+def run_once(gpu: Device, binary: bytes, name: str) -> None:
+    """Run a kernel without arguments. A context that had to be made for it is gone afterwards."""
+    library, module, function = _library(), ctypes.c_void_p(), ctypes.c_void_p()
+    stream = ctypes.c_void_p(_PER_THREAD_STREAM)
+
+    def call(routine: str, *arguments: Any) -> None:
+        if status := getattr(library, routine)(*arguments):
+            raise missing_package(routine, _name(status), gpu)
+
+    with _primary_context(gpu), ExitStack() as cleanup:
+        call("cuModuleLoadData", ctypes.byref(module), binary)
+        cleanup.callback(library.cuModuleUnload, module)
+        call("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
+        call("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, stream, None, None)
+        call("cuStreamSynchronize", stream)
 
 
-def _unusable(call: str, cause: str, remedy: str, gpu: Device | None = None) -> DeviceError:
+@contextmanager
+def _primary_context(gpu: Device) -> Iterator[None]:
+    library, context = _library(), ctypes.c_void_p()
+    status = library.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu.ordinal)
+    _check("cuDevicePrimaryCtxRetain", status)
+    library.cuCtxPushCurrent_v2(context)
+    try:
+        yield
+    finally:
+        library.cuCtxPopCurrent_v2(ctypes.byref(context))
+        library.cuDevicePrimaryCtxRelease_v2(gpu.ordinal)
+
+
+def missing_package(call: str, cause: str, gpu: Device | None = None) -> DeviceError:
+    """The error for a library that is absent or does not suit, with what to install."""
+    major = int(version().partition(".")[0])
+    old = any(x.compute_capability < _OLDEST_FOR_CUDA_13 for x in gpus())
+    remedy = f"Install mgsolve with its cuda{12 if old or major < 13 else 13} extra"
+    if major < 12:
+        remedy = f"This driver runs only CUDA {version()}; install one for CUDA 12 or later"
+    return unusable(call, cause.rstrip("."), remedy, gpu or gpus()[0])
+
+
+def expect_no_gpu(library: str) -> None:
+    """Call when one of the driver's libraries is missing, which is right only without a GPU."""
+    if glob.glob("/dev/nvidia[0-9]*"):
+        cause = "this machine has a GPU, but its driver's library cannot be loaded"
+        raise unusable(f"Loading {library}", cause, "Install the NVIDIA driver")
+
+
+def unusable(call: str, cause: str, remedy: str, gpu: Device | None = None) -> DeviceError:
     return DeviceError(call, f"{cause}. {remedy}, {_USE_HOST}.", str(gpu) if gpu else None)
 
 
@@ -147,9 +204,7 @@ def _survey() -> tuple[tuple[Device, ...], str]:
     except OSError:
         status = _STUB_LIBRARY
     if status == _STUB_LIBRARY:
-        if glob.glob("/dev/nvidia[0-9]*"):
-            cause = "this machine has a GPU, but its driver's library cannot be loaded"
-            raise _unusable("Loading libcuda.so.1", cause, "Install the NVIDIA driver")
+        expect_no_gpu("libcuda.so.1")
         return (), "no NVIDIA driver is installed"
     if status == _NO_DEVICE:
         among = "" if visible is None else f" in CUDA_VISIBLE_DEVICES={visible!r}"
@@ -191,7 +246,7 @@ def _read(kind: Any, call: str, *arguments: int) -> Any:
 
 def _check(call: str, status: int) -> None:
     if status:
-        raise _unusable(call, _name(status), "Check the driver with nvidia-smi")
+        raise unusable(call, _name(status), "Check the driver with nvidia-smi")
 
 
 def _name(status: int) -> str:

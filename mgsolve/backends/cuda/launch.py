@@ -8,28 +8,29 @@ import cupy
 import numpy as np
 
 from mgsolve.backends.cuda import compiler, driver
-from mgsolve.backends.cuda.bindings import guarded
+from mgsolve.backends.cuda.bindings import failure, guarded
 from mgsolve.backends.cuda.driver import Device
 from mgsolve.backends.cuda.stack import Stack
-from mgsolve.errors import DeviceError
 
 _WAVES = 16
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # of cuda.h's CUfunction_attribute
 
 
 @functools.cache
 def module(template: str, dtype: np.dtype, ordinal: int, **constants: int) -> Any:
-    code = compiler.source(template, dtype, constants)
-    return cupy.RawModule(path=str(compiler.cubin(code, driver.gpus()[ordinal].compute_capability)))
+    code, loaded = compiler.source(template, dtype, constants), cupy.cuda.Module()
+    with cupy.cuda.Device(ordinal):
+        loaded.load(compiler.cubin(code, driver.gpus()[ordinal].compute_capability))
+    return loaded
 
 
 class Function:
     """A kernel of a loaded module."""
 
     def __init__(self, code: Any, name: str, shared: int = 0) -> None:
-        self.name, self._kernel = name, code.get_function(name)
+        self.name, self._module, self.handle = name, code, code.get_function(name).ptr
         if shared:
-            self._kernel.max_dynamic_shared_size_bytes = shared
-        self.handle = self._kernel.kernel.ptr
+            cupy.cuda.driver.funcSetAttribute(self.handle, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
 
 
 @functools.cache
@@ -107,4 +108,4 @@ def start(
             words.append(x.data.ptr if isinstance(x, cupy.ndarray) else x or 0)
     data = struct.pack(f"{len(words)}q", *words)
     if error := driver.launch(kernel.handle, blocks, threads, shared, stream.ptr, data, together):
-        raise DeviceError(f"Launching {kernel.name}", error, str(device))
+        raise failure(f"Launching {kernel.name}", error)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mgsolve.backends.cuda.bindings import DATA_TYPE, OPERATION, call, cublas
+from mgsolve.backends.cuda.bindings import DATA_TYPE, OPERATION, call, cublas, supports
 from mgsolve.backends.cuda.bindings import cublasLt as lt
 from mgsolve.backends.cuda.stack import Stack
 
@@ -62,12 +62,12 @@ class _Plan:
                 attribute = lt.MatmulPreferenceAttribute[name]
                 _set(lt.matmul_preference_set_attribute, preference, attribute, *value)
             self.choice, count = lt.MatmulHeuristicResult(), np.zeros(1, np.int32)
-            call(
+            answered = supports(
                 lt.matmul_algo_get_heuristic,
                 *(handle, self.product, *self.layouts, preference),
                 *(1, self.choice.ptr, count.ctypes.data),
             )
-            self.found = bool(count[0])
+            self.found = answered and bool(count[0])
             self.destroy = cleanup.pop_all().close
 
 
@@ -112,7 +112,7 @@ class MatmulPlans:
             of_a, of_b, of_c, of_out = plan.layouts
             large = min(out.m, out.n) >= _BACKGROUND_SIDE
             with context._in_background() if large else nullcontext(context.stream) as stream:
-                call(
+                plan.found = supports(
                     lt.matmul,
                     *(context.cublaslt, plan.product, alpha.ctypes.data, a.ptr, of_a, b.ptr, of_b),
                     *(beta.ctypes.data, c.ptr, of_c, out.ptr, of_out),

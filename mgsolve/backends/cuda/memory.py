@@ -1,5 +1,6 @@
 """Device memory: a Context's scratch, and safe allocation while work runs on its stream."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable
@@ -15,6 +16,29 @@ _RETIRED_LIMIT = 512 << 20
 
 CACHES: list[Callable[[], object]] = []
 """What else to call when the GPU is out of memory. A Dask worker adds its spilling."""
+
+
+def free_shared_caches() -> None:
+    """Give back what all threads keep on the current GPU."""
+    for free in CACHES:
+        free()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+def from_other_gpu(array: Array) -> Array:
+    """A copy on the current GPU, made once the array's own GPU has finished all its work."""
+    # The allocator in force may be a Borrower, which serves only the current GPU.
+    pool = cupy.get_default_memory_pool()
+    with array.device as source, cupy.cuda.using_allocator(pool.malloc):
+        source.synchronize()
+        if not (array.flags.c_contiguous or array.flags.f_contiguous):
+            array = array.copy()
+            source.synchronize()
+    copy = cupy.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
+    stream = cupy.cuda.get_current_stream()
+    copy.data.copy_from_device_async(array.data, array.nbytes, stream)
+    stream.synchronize()  # The other GPU's pool would not wait for this stream to use it again.
+    return copy
 
 
 class Scratch:
@@ -42,8 +66,9 @@ class Scratch:
             return cupy.empty(shape, dtype)
         return cupy.ndarray(shape, dtype, self.device(name, nbytes).data)
 
-    def pinned(self, name: str, nbytes: int) -> Array:
-        return self._get(("pinned", name), nbytes, _pinned)
+    def pinned(self, name: str, nbytes: int, insist: bool = False) -> Array:
+        """Page-locked bytes, or without ``insist`` plain ones if the driver will lock no more."""
+        return self._get(("pinned", name), nbytes, functools.partial(_pinned, insist=insist))
 
     def clear(self) -> None:
         self._buffers.clear()
@@ -57,8 +82,13 @@ class Scratch:
         return self._buffers[slot][:nbytes]
 
 
-def _pinned(nbytes: int) -> Array:
-    return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+def _pinned(nbytes: int, insist: bool) -> Array:
+    try:
+        return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+    except cupy.cuda.runtime.CUDARuntimeError:
+        if insist:
+            raise
+        return np.empty(nbytes, np.uint8)
 
 
 class Borrower:

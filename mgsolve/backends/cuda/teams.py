@@ -22,7 +22,9 @@ class Kernel:
         self, name: str, dtype: np.dtype, device: driver.Device, constants: dict[str, int]
     ) -> None:
         code = module(name, dtype, device.ordinal, **constants)
-        sizes = cupy.ndarray((2,), np.int32, code.get_global("workspace_bytes"))
+        address = code.get_global_var("workspace_bytes")
+        memory = cupy.cuda.UnownedMemory(address, 8, code, device.ordinal)
+        sizes = cupy.ndarray((2,), np.int32, cupy.cuda.MemoryPointer(memory, 0))
         self._shared, self._overflow = sizes.get().tolist()
         self._function = Function(code, name, self._shared)
         self._threads = constants["THREADS"]

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import metadata
 
 import dask
@@ -12,6 +13,7 @@ from mgsolve import demo
 from mgsolve.backends.cuda import driver
 from mgsolve.backends.cuda.context import load_bindings
 from mgsolve.errors import DeviceError
+from mgsolve.runtime.inventory import try_out
 
 _CORE = "mgsolve", "dask", "distributed", "numpy", "scipy"
 
@@ -21,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="mgsolve", description="Dense linear algebra for Dask on many GPUs."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("devices", help="list each GPU and library, or say why no GPU is usable")
+    commands.add_parser("devices", help="list each GPU and library, and run a kernel on each GPU")
     show = commands.add_parser("demo", help="solve a large system and a large stack on a cluster")
     show.add_argument("--device", choices=("auto", "gpu", "cpu"), help="default: mgsolve.device")
     show.add_argument("--size", type=_at_least(1), help="order of the system (default: by machine)")
@@ -51,9 +53,13 @@ def _list_devices() -> None:
             f"GPU {gpu.ordinal}: {gpu}, {format_bytes(gpu.total_memory)}, "
             f"{gpu.multiprocessor_count} multiprocessors, compute capability {major}.{minor}"
         )
-    _print_versions(load_bindings().versions())
+    with suppress(DeviceError):  # Trying a GPU meets it again, and gives the remedy.
+        _print_versions(load_bindings().versions())
     installed = (found.version for found in metadata.distributions(name="dask-cuda"))
     _print_versions({"dask-cuda": next(installed, "not installed")})
+    for gpu in driver.gpus():
+        try_out(gpu)
+        print(f"GPU {gpu.ordinal} compiled and ran a kernel.")
 
 
 def _print_versions(versions: dict[str, str]) -> None:

@@ -134,6 +134,7 @@ def test_an_asynchronous_client():
         options = {"asynchronous": True, "processes": False, "protocol": "tcp", **LOOPBACK}
         async with LocalCluster(**options) as cluster, Client(cluster, asynchronous=True) as client:
             await mg.setup(client)
+            assert len(await mg.devices(client)) == len(cluster.workers)
             return await client.compute(mg.solve(da.from_array(A, 5), B))
 
     assert_allclose(asyncio.run(solve()), X)

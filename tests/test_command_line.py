@@ -52,6 +52,7 @@ def test_devices_lists_the_gpu_and_its_libraries():
     printed = python("-m", "mgsolve", "devices")
     assert re.search(r"^GPU 0: .*GPU-", printed, re.M)
     assert re.search(r"^cuSOLVER +\d", printed, re.M)
+    assert "GPU 0 compiled and ran a kernel." in printed
 
 
 @pytest.mark.gpu

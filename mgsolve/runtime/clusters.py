@@ -1,6 +1,9 @@
 """Start a cluster on this machine, or ready one that somebody else started."""
 
+import warnings
+from collections import Counter
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 import dask
@@ -11,9 +14,8 @@ from distributed.core import Status
 from distributed.deploy import Cluster
 
 import scheduler_plugins
-from mgsolve import settings
-from mgsolve.backends.cuda import driver
-from mgsolve.backends.cuda.context import load_bindings
+from mgsolve import settings, survey
+from mgsolve.backends.cuda import driver, nvml
 from mgsolve.runtime import transport
 from mgsolve.runtime.worker import UNPIN, Caretaker, Serializer
 
@@ -62,12 +64,12 @@ def cluster(**options: Any) -> Client:
         **options,
     }
     device = settings.device()
-    use_gpus = device == "gpu" or (device == "auto" and driver.gpus())
+    use_gpus = device == "gpu" or (device == "auto" and nvml.visible())
     workers = _gpu_cluster(options) if use_gpus else _cpu_cluster(options)
     _wait_for_restarts(workers)
     try:
         client = _OwningClient(workers)
-        setup(client)
+        _install(client, _share(options.get("device_memory_limit")))
     except BaseException:
         workers.close()
         raise
@@ -78,19 +80,47 @@ def setup(client: Client) -> Any:
     """Install mgsolve's plugins on the scheduler and on all workers, later ones too.
 
     mgsolve must be installed on the scheduler and the workers. Await it for an asynchronous client.
+    It warns if several workers compute on one GPU.
     """
     if not isinstance(client, Client):
         raise TypeError(
             f"mg.setup takes a distributed.Client, not a {type(client).__name__}; pass "
             "Client(cluster)."
         )
-    plugins: list[Any] = [*scheduler_plugins._all(), Serializer(), Caretaker()]
+    return _install(client, survey.DEVICE_TARGET)
+
+
+def _install(client: Client, share: float) -> Any:
+    plugins: list[Any] = [*scheduler_plugins._all(), Serializer(), Caretaker(share)]
+    asynchronous, device = client.asynchronous, settings.device()
 
     async def register() -> None:
         for plugin in plugins:
             await client.register_plugin(plugin)
+        found = await survey.renew(client, follow=asynchronous)
+        if device != "cpu":
+            _warn_of_sharing(Counter(card.uuid for card in found.cards.values() if card))
 
     return client.sync(register)
+
+
+def _warn_of_sharing(workers_on: Counter[str]) -> None:
+    if shared := [f"{count} workers share {gpu}" for gpu, count in workers_on.items() if count > 1]:
+        warnings.warn(
+            f"{' and '.join(shared)}, but each counts on all of its memory. Start one worker for "
+            'each GPU, as mg.cluster() and "dask cuda worker" do, and keep whatever uses CUDA '
+            'under the script\'s `if __name__ == "__main__":`. To compute on the host, set '
+            'mgsolve.device to "cpu".',
+            stacklevel=2,
+        )
+
+
+def _share(limit: Any) -> float:
+    """The part of a card that a ``device_memory_limit`` stands for, or else the default one."""
+    with suppress(TypeError, ValueError):
+        if 0 < (share := 1.0 if limit == "auto" else float(limit)) <= 1:
+            return share
+    return survey.DEVICE_TARGET
 
 
 def _wait_for_restarts(cluster: Any) -> None:
@@ -114,15 +144,35 @@ def _wait_for_restarts(cluster: Any) -> None:
 
 
 def _gpu_cluster(options: dict[str, Any]) -> LocalCluster:
-    load_bindings()
+    gpus = _gpus_for(options)
+    for package in "cupy", "nvmath":
+        if not find_spec(package):
+            raise driver.missing_package(f"Importing {package}", "it is not installed")
     try:
         from dask_cuda import LocalCUDACluster
     except ImportError as error:
         raise driver.missing_package("Importing dask_cuda", str(error)) from None
     # While one thread's task waits on Dask, the other's keeps the GPU busy.
     options = {"threads_per_worker": 2, **options}
-    transport.choose(options, len(driver.gpus()))
+    transport.choose(options, len(gpus), min(gpu.total_memory for gpu in gpus))
     return LocalCUDACluster(**options)
+
+
+def _gpus_for(options: dict[str, Any]) -> list[nvml.Gpu]:
+    """The GPU of each worker."""
+    named = options.get("CUDA_VISIBLE_DEVICES")
+    names = named if named is None or isinstance(named, str) else ",".join(map(str, named))
+    gpus, count = list(dict.fromkeys(nvml.visible(names))), options.get("n_workers")
+    if not gpus:
+        driver.require_gpu()
+    listed = len(names.split(",")) if names else len(gpus)
+    if (count := count or listed or 1) > len(gpus):
+        raise ValueError(
+            f"mg.cluster() starts one worker for each GPU, and was asked for {count} but finds "
+            f"{len(gpus)}. Lower n_workers, name more GPUs or MIG slices in CUDA_VISIBLE_DEVICES, "
+            'or set mgsolve.device to "cpu" for workers on the host.'
+        )
+    return gpus[:count]
 
 
 def _cpu_cluster(options: dict[str, Any]) -> LocalCluster:

@@ -3,8 +3,10 @@
 from typing import Any
 
 import cupy
+from dask_cuda.plugins import RMMSetup, enable_rmm_memory_for_library
 from distributed import Worker
 
+from mgsolve import survey
 from mgsolve.backends.cuda.memory import CACHES
 from mgsolve.runtime import pinned
 from mgsolve.runtime.tier import DeviceTier
@@ -16,15 +18,23 @@ _CACHED_SHARE = 1 / 8  # of the limit, that free blocks may take beyond it
 class DeviceMemory:
     """Takes the place of the worker's device buffer, and stands in front of CuPy's pool.
 
-    A worker that allocates through RMM keeps its allocator, and only its results are counted.
+    A worker that has an RMM pool allocates from that instead, and only its results are counted.
+    ``share`` is the part of a card from which dask-cuda was told to spill.
     """
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, share: float) -> None:
         self._worker = worker
         self._large, self._small = cupy.get_default_memory_pool(), cupy.cuda.MemoryPool()
         store: Any = worker.data
         old = store.device_buffer
-        self.tier = DeviceTier(old.slow, old.n, self._large.used_bytes, self._busy)
+        card = survey.card(worker, share)
+        limit = (card and card.limit) or old.n
+        for plugin in worker.plugins.values():
+            if isinstance(plugin, RMMSetup) and plugin.initial_pool_size:
+                enable_rmm_memory_for_library("cupy")
+                if plugin.maximum_pool_size:
+                    limit = min(limit, int(share * plugin.maximum_pool_size))
+        self.tier = DeviceTier(old.slow, limit, self._large.used_bytes, self._busy)
         store.device_buffer, store.device = self.tier, self.tier.fast
         while old.fast.d:
             self.tier.update([old.fast.d.popitem()])

@@ -1,6 +1,7 @@
 """Which GPU each worker has."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from dask.utils import format_bytes
 from distributed import Client
@@ -10,6 +11,8 @@ from mgsolve.backends.cuda import driver
 from mgsolve.backends.cuda.context import load_bindings
 from mgsolve.capacity import current_client
 from mgsolve.errors import DeviceError
+
+_TRIAL = 'extern "C" __global__ void trial() {}'
 
 
 @dataclass(frozen=True)
@@ -43,26 +46,47 @@ class DeviceTable(list[WorkerDevice]):
         return display.table(self._rows(), self._HEADER)
 
 
-def devices(client: Client | None = None) -> DeviceTable:
-    """Each worker's GPU, on ``client`` or the current one; with neither, this process's GPUs."""
+def devices(client: Client | None = None) -> Any:
+    """Each worker's GPU, on ``client`` or the current one; with neither, this process's GPUs.
+
+    A kernel is compiled and run on each, which initializes CUDA there but leaves no context. Await
+    it for an asynchronous client.
+    """
     client = client or current_client()
     if client is None:
-        gpus, problem = _look()
-        return DeviceTable(WorkerDevice("local", gpu, problem) for gpu in gpus or (None,))
-    found = sorted(client.run(_look).items())
-    # A worker computes on the first GPU that it sees.
-    return DeviceTable(
-        WorkerDevice(name, next(iter(gpus), None), why) for name, (gpus, why) in found
-    )
+        return DeviceTable(WorkerDevice("local", *entry) for entry in _look())
+
+    async def ask() -> DeviceTable:
+        found = await client.run(_look, 1)  # A worker computes on the first GPU that it sees.
+        return DeviceTable(WorkerDevice(name, *found[name][0]) for name in sorted(found))
+
+    return client.sync(ask)
 
 
-def _look() -> tuple[tuple[driver.Device, ...], str | None]:
-    gpus: tuple[driver.Device, ...] = ()
+def try_out(gpu: driver.Device) -> None:
+    """Load the libraries, and compile and run one kernel. The error says what to install."""
+    bindings = load_bindings()
     try:
-        gpus = driver.gpus()
-        if not gpus:
-            return gpus, driver.why_no_gpu()
-        load_bindings().versions()
+        bindings.versions()
     except DeviceError as error:
-        return gpus, str(error)
-    return gpus, None
+        raise driver.missing_package(error.call, error.status, gpu) from None
+    from mgsolve.backends.cuda import compiler
+
+    compiler.require_support(gpu)
+    driver.run_once(gpu, compiler.cubin(_TRIAL, gpu.compute_capability), "trial")
+
+
+def _look(most: int | None = None) -> list[tuple[driver.Device | None, str | None]]:
+    try:
+        gpus = driver.gpus()[:most]
+    except DeviceError as error:
+        return [(None, str(error))]
+    return [(gpu, _problem(gpu)) for gpu in gpus] if gpus else [(None, driver.why_no_gpu())]
+
+
+def _problem(gpu: driver.Device) -> str | None:
+    try:
+        try_out(gpu)
+    except DeviceError as error:
+        return str(error)
+    return None

@@ -12,6 +12,7 @@ from tornado.ioloop import PeriodicCallback
 from mgsolve.backends.cuda import driver
 from mgsolve.errors import DeviceError
 from mgsolve.runtime import pinned, serializer, transport
+from mgsolve.survey import DEVICE_TARGET
 from scheduler_plugins.ledger import GPU_METRIC
 from scheduler_plugins.pacing import PREFETCH
 
@@ -44,6 +45,9 @@ class Caretaker(WorkerPlugin):
     name = "mgsolve-caretaker"
     idempotent = True
 
+    def __init__(self, share: float = DEVICE_TARGET) -> None:
+        self._share = share
+
     def setup(self, worker: Worker) -> None:
         self._worker, self._memory, self._last_task = worker, None, time.monotonic()
         self._leaving = False
@@ -51,7 +55,7 @@ class Caretaker(WorkerPlugin):
         if hasattr(getattr(worker.data, "device_buffer", None), "n"):
             from mgsolve.runtime.device_memory import DeviceMemory
 
-            self._memory = DeviceMemory(worker)
+            self._memory = DeviceMemory(worker, self._share)
             transport.receive_into_cupy(worker)
             worker.stream_handlers[PREFETCH] = self._memory.prefetch
             worker.metrics[PREFETCH] = lambda _: True

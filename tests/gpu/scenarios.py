@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import os
 import sys
 
 import dask
@@ -12,6 +13,8 @@ from distributed import Client, wait
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
+from mgsolve.backends.cuda.driver import initialized
+from mgsolve.capacity import capacity
 from tests.clusters import doom, lazy_matrix, until
 from tests.matrices import THRESHOLD, gaussian, host, positive, solve_ratio, tiles
 from tests.processes import background
@@ -56,6 +59,7 @@ def no_context_in_the_client():
             mg.det(too_large).sum().compute()
     flags, active = ctypes.c_uint(), ctypes.c_int()
     driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuInit(0) == 0
     assert driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active)) == 0
     assert not active.value
 
@@ -184,6 +188,41 @@ def out_of_memory():
         assert float(client.submit(cupy.sum, ballast).result()) == 100 << 20
         with pytest.raises(mg.DeviceError, match=r"allocating.*GiB were free.*smaller chunks"):
             mg.cholesky(da.broadcast_to(cupy.eye(4), (1 << 24, 4, 4), chunks=-1)).sum().compute()
+
+
+def spill_limit(dask_worker):
+    return dask_worker.data.device_buffer.n
+
+
+def own_limit():
+    """dask-cuda's figure includes what the driver reserves. One that is too large is mended too."""
+    for given, share in ("default", 0.8), (0.5, 0.5), ("10TB", 0.8):
+        with mg.cluster(n_workers=1, device_memory_limit=given) as client:
+            (entry,), (limit,) = mg.devices(), client.run(spill_limit).values()
+            assert limit == capacity("auto").resident == int(share * entry.gpu.total_memory)
+            assert not initialized()
+
+
+def rmm_pool():
+    def allocator():
+        import cupy
+
+        return cupy.cuda.get_allocator().__name__
+
+    with mg.cluster(n_workers=1, rmm_pool_size="1GiB", rmm_maximum_pool_size="4GiB") as client:
+        solve_both_ways(A)
+        assert set(client.run(allocator).values()) == {"rmm_cupy_allocator"}
+        assert set(client.run(pool_bytes).values()) == {0}
+        assert set(client.run(spill_limit).values()) == {int(0.8 * (4 << 30))}
+
+
+def over_ucx():
+    with mg.cluster(n_workers=1, protocol="ucx") as client:
+        solve_both_ways(A)
+        (bound,) = client.run(os.getenv, "UCX_CUDA_IPC_CACHE_MAX_SIZE").values()
+        assert int(bound.removesuffix("M")) << 20 == pytest.approx(
+            capacity("auto").memory / 16, 0.02
+        )
 
 
 if __name__ == "__main__":

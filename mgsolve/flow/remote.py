@@ -144,8 +144,12 @@ class Session:
 
 
 def locate(value: Any) -> Any:
-    """The key of a task's only input, or off a cluster the input itself."""
-    if not (task := _running_task()):
+    """The key of this task's only input, or off a cluster the input itself.
+
+    A worker's task may be a user's, which computes a graph of its own on another scheduler.
+    """
+    task = _running_task()
+    if not task or getattr(task.run_spec, "func", None) is not locate:
         return value
     (source,) = task.dependencies
     return Location(source.key)

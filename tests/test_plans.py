@@ -1,11 +1,16 @@
 """What the planner chooses, and what it refuses."""
 
+import tracemalloc
+from dataclasses import replace
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import mgsolve as mg
+from mgsolve.capacity import Capacity
 from mgsolve.flow.tasks import Route, TaskWriter
 from mgsolve.plan.factors import watch
 from mgsolve.plan.layout import Layout
@@ -105,3 +110,93 @@ def test_small_workers_get_small_tasks_and_the_same_answer():
     assert len(y.chunks[0]) > 1
     assert solve_ratio(a, x.compute(), b) < 30
     assert solve_ratio(a[0], y.compute(), b) < 30
+
+
+def ones(*shape, chunks=-1):
+    return da.ones(shape, chunks=chunks)
+
+
+@pytest.mark.parametrize(
+    ("tile", "call"),
+    [
+        ("auto", lambda: mg.lstsq(ones(2000, 2000), ones(2000, 10**7), nan_policy="omit")),
+        ("auto", lambda: mg.lstsq(ones(2000, 2000), ones(2000, 400_000), nan_policy="omit")),
+        ("auto", lambda: mg.svd(ones(10**9, 1, chunks=10**8))),
+        ("auto", lambda: mg.cholesky(ones(10**5, 10**5, chunks=10))),
+        ("auto", lambda: mg.solve(ones(2000, 2000), ones(2000, 10**7, chunks=(1, -1)))),
+        (2, lambda: mg.qr(ones(10**8, 2))),
+        (2, lambda: mg.lstsq(ones(10**8, 2), ones(10**8))),
+        (2, lambda: mg.polar(ones(10**8, 2))),
+        (2, lambda: mg.LU(ones(2, 10**8))),
+        (2, lambda: mg.solve(ones(2, 2), ones(2, 10**9))),
+        (2, lambda: mg.eigh(ones(10**8, 4, 4))),
+    ],
+)
+def test_too_many_tiles_are_refused_before_they_are_listed(tile, call):
+    tracemalloc.start()
+    try:
+        with memory("80GB"), tiles(tile), pytest.raises(ValueError, match="past the limit"):
+            call()
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_limit_counts_the_cuts_of_right_hand_sides():
+    with tiles(2):
+        f = mg.LU(np.eye(4))
+    with dask.config.set({"mgsolve.max-tasks": 100}):
+        f.solve(ones(4, 28, chunks=(4, 2)))
+        with pytest.raises(ValueError, match="limit of 100"):
+            f.solve(ones(4, 28, chunks=(1, 28)))
+
+
+def test_the_limit_counts_the_cuts_of_a_mixed_solve():
+    with tiles(2), watch() as layouts:
+        mg.solve(ones(10, 10), ones(10), precision="mixed")
+    with tiles(2), dask.config.set({"mgsolve.max-tasks": layouts[0].factor_tasks}):
+        mg.solve(ones(10, 10, chunks=2), ones(10), precision="mixed")
+        with pytest.raises(ValueError, match="limit"):
+            mg.solve(ones(10, 10), ones(10), precision="mixed")
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Changes what the planner hears of a lone host worker."""
+
+    def change(**fields):
+        found = replace(Capacity(1, 1, False, None), **fields)
+        monkeypatch.setattr("mgsolve.plan.factors.capacity", lambda *_, **__: found)
+
+    return change
+
+
+@pytest.mark.parametrize("factor", [mg.Cholesky, mg.LU, mg.QR])
+def test_without_a_cluster_a_long_build_of_what_cannot_run_is_refused(workers, factor):
+    workers(memory=16 * 10**9 if factor is mg.Cholesky else 128 * 10**9)
+    with pytest.raises(ValueError, match=r"no cluster.*mgsolve.worker-memory"):
+        factor(ones(10**6, 10**6, chunks=10_000))
+    workers(memory=8 * 10**9)
+    assert mg.explain(factor, ones(50_000, 50_000, chunks=10_000)).peak_bytes > 8 * 10**9
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize(("chunks", "tile"), [(-1, "auto"), (4, "auto"), (-1, 5), (-1, 64)])
+def test_beyond_the_largest_order_a_spectrum_is_divided(device, workers, batch, chunks, tile):
+    workers(largest_order=4, memory=10**9 if batch else None)
+    a = positive((*batch, 7, 7))
+    with tiles(tile), watch() as layouts:
+        w, s = mg.eigvalsh(da.from_array(a, chunks)), mg.svdvals(da.from_array(a, chunks))
+        mg.eigvalsh(a[..., :4, :4])
+        mg.LU(a)
+    assert [x.division and x.division[1] for x in layouts] == [4, 4, None, None]
+    assert_allclose(w, np.linalg.eigvalsh(a))
+    assert_allclose(s, np.linalg.svdvals(a))
+
+
+def test_a_batch_of_unknown_size_beyond_the_largest_order_is_refused(workers):
+    workers(largest_order=4)
+    a = ones(3, 7, 7)
+    with pytest.raises(ValueError, match=r"cuSOLVER, which stops at n = 4.*compute_chunk_sizes"):
+        mg.eigh(a[a[:, 0, 0] > 0])
+    assert mg.eigvalsh(a[:0]).compute().shape == (0, 7)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -71,6 +72,9 @@ class BlockedStore(Store):
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
         sides, solution = plan_sides(self.layout, b.chunks, gate.dtype, sweep.given, sweep.solved)
+        cuts = Source(b, sweep.given, edges(sides[-1])).cut_count
+        each = len(sides[-1]) * self.layout.solve_tasks + cuts
+        limits.admit(self.layout, math.prod(map(len, solution[:-2])) * each)
         b = rechunked(b, (*sides[:-2], *b.chunks[-2:]))
         name = layer_name("solve", self.layer.name, b.name, sweep, sides[-1], gate)
         writer, (origin, inputs) = TaskWriter(name, self.layout.device), self._origins(gate)
@@ -109,9 +113,11 @@ def solve_once(
     grid = layout.rows, layout.columns, layout.dtype, layout.route
     name = layer_name("solve", a.name, b.name, solve, adjoint, gate, grid)
     shape = layout.n, b.size // layout.n
+    source = Source(a, layout.rows, layout.columns, adjoint)
+    limits.admit(layout, layout.factor_tasks + source.cut_count)
     pieces, spans = Source(b, (0, shape[0]), (0, shape[1])).pieces((), 0, 0)
     sides = load(*pieces, spans=spans, shape=shape, dtype=gate.dtype)
-    x, info = solve(_load(Source(a, layout.rows, layout.columns, adjoint), (), layout), sides)
+    x, info = solve(_load(source, (), layout), sides)
     writer = TaskWriter(name, layout.device, layout.route)
     writer.write_chunks({(0,) * b.ndim: deliver_shaped(x, info, b.shape, gate=gate)})
     limits.warn_of_slow_links(layout)

@@ -2,6 +2,8 @@
 
 import bisect
 import itertools
+import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +25,14 @@ def sizes(edges: tuple[int, ...]) -> tuple[int, ...]:
 
 def even_edges(length: int, step: int) -> tuple[int, ...]:
     return (*range(0, max(length, 1), step), length)
+
+
+def piece_count(old: tuple[tuple[int, ...], ...], new: tuple[tuple[int, ...], ...]) -> int:
+    """Into how many pieces two chunkings of one array cut it."""
+    return math.prod(
+        len(a) if math.isnan(sum(a)) else max(len({*edges(a), *edges(b)}) - 1, 1)
+        for a, b in zip(old, new, strict=True)
+    )
 
 
 class Source:
@@ -77,15 +87,10 @@ class Source:
     def cut_count(self) -> int:
         """How many tasks cut pieces out of one block's chunks, if every tile is read."""
         down, across = (
-            [readers for tile in axis for *_, readers in tile]
+            Counter(readers for tile in axis for *_, readers in tile)
             for axis in (self._rows, self._columns)
         )
-        return sum(
-            down.count(p) * across.count(q)
-            for p in set(down)
-            for q in set(across)
-            if p * q > _MOST_READERS
-        )
+        return sum(down[p] * across[q] for p in down for q in across if p * q > _MOST_READERS)
 
 
 def _overlaps(chunks: tuple[int, ...], tiles: tuple[int, ...]) -> list[list[tuple[Any, ...]]]:

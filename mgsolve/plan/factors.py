@@ -11,7 +11,7 @@ import numpy as np
 from mgsolve import settings
 from mgsolve.capacity import Capacity, capacity
 from mgsolve.flow.arrays import Chunks
-from mgsolve.flow.retile import edges, even_edges, sizes
+from mgsolve.flow.retile import edges, even_edges
 from mgsolve.plan import limits, schemes
 from mgsolve.plan.grids import split, without_gaps
 from mgsolve.plan.layout import Layout, group_bytes
@@ -62,11 +62,13 @@ def plan(scheme: Scheme, chunks: Chunks, dtype: np.dtype) -> Layout:
 def _divided(whole: Layout, forced: int | None) -> Layout:
     """For an eigenvalue or singular value problem that is not left to one call."""
     whole, workers = replace(whole, scheme=schemes.divided(whole.scheme)), whole.capacity
+    largest = workers.largest_order or whole.n
     if forced:
-        return replace(_blocked(whole, forced), division=(forced, forced))
+        return replace(_blocked(whole, forced), division=(forced, min(forced, largest)))
     square = _choose_tile(replace(whole, scheme=schemes.divided(schemes.EIGH), rows=(0, whole.n)))
-    room = (workers.resident or workers.memory or 0) // (schemes.EIGH.core * whole.dtype.itemsize)
-    division = square.tile or 1, max(math.isqrt(room), 1)
+    room = workers.resident or workers.memory
+    leaf = math.isqrt(room // (schemes.EIGH.core * whole.dtype.itemsize)) if room else largest
+    division = square.tile or 1, max(min(leaf, largest), 1)
     return _choose_tile(replace(whole, division=division))
 
 
@@ -87,7 +89,7 @@ def _tiled(whole: Layout, chunks: Chunks, forced: int | None) -> Layout:
 def _will_do(chunks: Chunks, whole: Layout) -> bool:
     """Can these chunks serve as tiles? They must be evenly wide, and few or else large."""
     down, across = chunks
-    even = 0 not in (*down, *across) and across == sizes(even_edges(whole.n, across[0]))
+    even = 0 not in (*down, *across) and set(across[:-1]) <= {across[0]} and across[-1] <= across[0]
     large = down[0] * across[0] * whole.dtype.itemsize >= _SMALL_BLOCK
     return even and (large or len(down) * len(across) <= 64)
 
@@ -95,7 +97,9 @@ def _will_do(chunks: Chunks, whole: Layout) -> bool:
 def _blocked(whole: Layout, tile: int) -> Layout:
     # A narrow matrix's tiles are the taller for it.
     height = tile**2 // min(tile, whole.n) if whole.scheme.grid and not whole.forced else tile
-    rows = even_edges(whole.m, height) if whole.scheme.triangle or whole.scheme.grid else whole.rows
+    square = whole.scheme.triangle or whole.scheme.grid
+    limits.admit(whole, max(whole.m // height * square, whole.n // tile))
+    rows = even_edges(whole.m, height) if square else whole.rows
     return replace(whole, strategy="blocked", rows=rows, tile=tile)
 
 
@@ -107,9 +111,11 @@ def _tree_rows(whole: Layout, row_chunks: tuple[int, ...], forced: int | None) -
     if not skinny or (workers.memory and _TREE_ROOT * n * row_bytes > workers.memory):
         return ()
     if forced:
+        limits.admit(whole, schemes.TREE_TASKS_PER_BLOCK * (m // max(n, forced) - 1))
         rows = [0, n, *range(n + max(n, forced), m + 1, max(n, forced))]
     else:
         least, most = (max(2 * n, size // row_bytes) for size in _block_bytes(workers))
+        limits.admit(whole, m // (3 * most))
         rows = [0, n]
         for edge in edges(row_chunks):
             start, length = rows[-1], edge - rows[-1]

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from mgsolve.flow.arrays import Chunks
+from mgsolve.flow.budget import admit_tasks
 from mgsolve.flow.retile import even_edges, sizes
 
 
@@ -31,5 +32,7 @@ def split(chunks: Chunks, limit: int) -> Chunks:
     for i, axis in enumerate(chunks):
         if not math.isnan(sum(axis)):
             step = max(limit // most((*axes[:i], *axes[i + 1 :])), 1)
+            count = sum(-(-size // step) for size in axis) * math.prod(map(len, axes[:i]))
+            admit_tasks(count, "Pass fewer matrices or right-hand sides at a time")
             axes[i] = tuple(part for size in axis for part in sizes(even_edges(size, step)))
     return tuple(axes)

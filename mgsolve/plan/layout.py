@@ -7,6 +7,7 @@ import numpy as np
 
 from mgsolve.capacity import Capacity
 from mgsolve.flow.arrays import Chunks
+from mgsolve.flow.budget import admit_tasks
 from mgsolve.flow.order import LOOK_AHEAD
 from mgsolve.flow.remote import Crew
 from mgsolve.flow.retile import even_edges, sizes
@@ -14,6 +15,7 @@ from mgsolve.flow.tasks import Route
 from mgsolve.plan.grids import most
 from mgsolve.plan.schemes import TREE_TASKS_PER_BLOCK, Scheme
 
+ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
 _GROUP_BYTES = 256 << 20
 
 
@@ -59,6 +61,8 @@ class Layout:
 
     def cut(self, width: int) -> tuple[int, ...]:
         """The edges of the tiles across a result of this width."""
+        if self.tile and width > self.n:
+            admit_tasks(width // self.tile, ASK_FOR_LESS)
         return even_edges(width, self.tile or max(width, 1))
 
     @property
@@ -179,5 +183,10 @@ class Layout:
         return round(sum(c * self.across**p for p, c in enumerate(terms))) if self.tile else 1
 
     @property
+    def past_largest_order(self) -> bool:
+        return bool(self.scheme.core) and self.n > (self.capacity.largest_order or self.n)
+
+    @property
     def core_fits(self) -> bool:
-        return not self.capacity.memory or self.core_bytes <= self.capacity.memory
+        memory = self.capacity.memory or math.inf
+        return self.core_bytes <= memory and not self.past_largest_order

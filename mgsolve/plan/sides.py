@@ -21,7 +21,9 @@ def plan_sides(
     least = layout.tile if layout.strategy == "blocked" else None
     room = max(group_bytes(layout.capacity) // column_bytes, least or 1)
     if layout.tile:
-        columns = sizes(even_edges(sum(chunks[-1]), least if least and layout.forced else room))
+        width = least if least and layout.forced else room
+        limits.admit(layout, sum(chunks[-1]) // width * layout.solve_tasks)
+        columns = sizes(even_edges(sum(chunks[-1]), width))
     else:
         # Merging b's rows must not swell its chunks without bound; whole columns stay as they are.
         room = max(room, most(chunks[:-2] + chunks[-1:]) // len(chunks[-2]) // most(ours))

@@ -71,10 +71,10 @@ def factor_dtype(a: Any, b: Any) -> np.dtype:
 
 def dense(name: str, array: Any) -> None:
     """Refuse the kinds of array whose plain values would mislead."""
-    if isinstance(array, np.ma.MaskedArray):
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
         raise TypeError(
-            f"{name} is masked, and a factorization cannot skip entries; fill them first, with "
-            "dask.array.ma.filled or .filled()."
+            f"{name} has masked entries, and a factorization cannot skip them; fill them first, "
+            "with dask.array.ma.filled or .filled()."
         )
     if "sparse" in type(array).__module__.split("."):
         raise TypeError(

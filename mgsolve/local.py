@@ -10,11 +10,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from dask.base import is_dask_collection
 
 from mgsolve import checks
 from mgsolve.backends import backend_of, with_second_chance
 from mgsolve.backends.protocol import Array, on_gpu
+from mgsolve.flow.containers import in_memory, members, unwrapped
 from mgsolve.kernels import drivers
 
 __all__ = ["cholesky", "eigh", "lu", "qr", "solve", "svd"]
@@ -54,15 +55,12 @@ def svd(a: Any) -> tuple[Array, Array, Array, Array]:
 
 
 def _array(name: str, value: Any) -> Array:
-    if on_gpu(value):
-        return value
-    checks.dense(name, value)
-    if hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None:
+    if any(is_dask_collection(unwrapped(name, x)) for x in members(value)):
         raise TypeError(
             f"{name} is lazy, and mg.local takes arrays in memory; compute it first, or use the "
             "function of the same name in mgsolve itself."
         )
-    return np.asarray(value)
+    return in_memory(name, value)
 
 
 def _matrices(value: Any, square: bool) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -10,14 +11,20 @@ from dask.array.utils import meta_from_array
 from dask.base import is_dask_collection
 from dask.delayed import Delayed
 
-from mgsolve import checks
+from mgsolve import checks, settings
 from mgsolve.backends import move
 from mgsolve.backends.protocol import on_gpu
+from mgsolve.flow import views
 from mgsolve.flow.arrays import Chunks, require_task_graphs
+from mgsolve.flow.budget import LARGER_CHUNKS, admit_tasks
+from mgsolve.flow.containers import in_memory, members, unwrapped
+from mgsolve.flow.retile import piece_count
 
 # An array in memory keeps its matrices whole up to this many entries each.
 _WHOLE = 8192**2
 _SIDE = 4096
+_CHUNKS_PER_TASK = 10  # Referring to this many chunks takes about as long as writing one task.
+_FEWER_CUTS = "Pass fewer matrices or right-hand sides, in chunks that keep their columns whole"
 
 
 def matrices(a: Any, square: bool, name: str = "a") -> da.Array:
@@ -88,17 +95,23 @@ def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
         return array
     if array.size == 0:
         return da.zeros(array.shape, chunks=chunks, dtype=array.dtype, meta=array._meta)
+    admit_tasks(piece_count(array.chunks, chunks), _FEWER_CUTS)
     # Dask's other method, peer to peer, does not take CuPy chunks.
     return array.rechunk(changes, method="tasks")
 
 
 def lazy(name: str, value: Any) -> da.Array:
     require_task_graphs()
+    value = unwrapped(name, value)
     checks.dense(name, value)
     if isinstance(value, Delayed):
         raise TypeError(f"{name} is a Delayed, of no known shape; wrap it with da.from_delayed.")
-    if not isinstance(value, da.Array):
-        value = da.asarray(value) if _is_lazy(value) else _from_memory(name, value)
+    if not any(_is_lazy(unwrapped(name, x)) for x in members(value)):
+        value = _from_memory(name, value)
+    elif isinstance(value, list | tuple):
+        value = da.stack([lazy(name, item) for item in value])
+    elif not isinstance(value, da.Array):
+        value = da.asarray(value)
     meta = value._meta
     checks.dense(name, meta)
     if not (isinstance(meta, np.ndarray) or on_gpu(meta)):
@@ -107,25 +120,37 @@ def lazy(name: str, value: Any) -> da.Array:
             "arrays with .map_blocks()."
         )
     checks.working_dtype(**{name: value})
-    return value
+    if value.npartitions > _CHUNKS_PER_TASK * settings.max_tasks():
+        admit_tasks(value.npartitions, LARGER_CHUNKS)
+    if isinstance(meta, np.ma.MaskedArray):
+        plain = np.empty((0,) * value.ndim, value.dtype)
+        value = value.map_blocks(partial(in_memory, name), meta=plain, token="unmask")
+    return _without_empty_chunks(value)
+
+
+def _without_empty_chunks(array: da.Array) -> da.Array:
+    """Dask broadcasts an axis of length 1 wrongly if a filter has left empty chunks along it."""
+    for axis, sizes in enumerate(array.chunks):
+        if 0 in sizes and len(sizes) > 1 and not math.isnan(sum(sizes)):
+            kept = [i for i, size in enumerate(sizes) if size] or [0]
+            array = array.blocks[(*[slice(None)] * axis, kept)]
+    return array
 
 
 def _is_lazy(value: Any) -> bool:
-    """A Dask collection, a list of Dask arrays, or an array in a chunked store such as Zarr."""
-    if isinstance(value, list | tuple):
-        return any(isinstance(item, da.Array) for item in value)
+    """A Dask collection, or an array in a chunked store such as Zarr."""
     return is_dask_collection(value) or bool(getattr(value, "chunks", None))
 
 
 def _from_memory(name: str, value: Any) -> da.Array:
-    array = value if on_gpu(value) else np.asarray(value)
+    array = in_memory(name, value)
     checks.working_dtype(**{name: array})
     core = array.shape[-2:]
     # A long, narrow matrix is cut along its length only.
-    sides = (-1 if math.prod(core) <= _WHOLE else max(_SIDE, _SIDE**2 // min(core)),) * len(core)
+    side = max(_SIDE, _SIDE**2 // (max(min(core), 1) if len(core) == 2 else 1))
+    sides = (-1 if math.prod(core) <= _WHOLE else side,) * len(core)
     chunks = ("auto",) * (array.ndim - len(core)) + sides if array.size else -1
-    # Naming a CuPy array by its contents would copy it to the host.
-    return da.from_array(array, chunks, name=False if on_gpu(array) else None, asarray=False)
+    return views.from_array(array, chunks)
 
 
 def _require_known(name: str, array: da.Array) -> None:

@@ -41,7 +41,6 @@ def sparse_chunks():
         (lambda: mg.inv(scipy.sparse.eye(3)), TypeError, "sparse.*toarray"),
         (lambda: mg.inv(sparse_chunks()), TypeError, "sparse.*toarray"),
         (lambda: mg.inv(np.ma.masked_equal(EYE, 0)), TypeError, "masked.*filled"),
-        (lambda: mg.solve(EYE, da.ma.masked_equal(da.ones(3), 0)), TypeError, "masked.*filled"),
         (lambda: mg.inv(EYE, errors="ignore"), ValueError, "'raise', 'nan'"),
         (lambda: mg.solve(EYE, ONES, errors=None), ValueError, "'raise', 'nan'"),
         (lambda: mg.solve(EYE, ONES, assume_a="sym"), ValueError, "'gen', 'pos'"),

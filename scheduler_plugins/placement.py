@@ -61,6 +61,8 @@ class Placement(SchedulerPlugin):
         elif stealing and task in self._placed:
             # An idle worker would steal the task, and with it its tile, away from home.
             stealing.remove_key_from_stealable(task)
+            # Dask would offer it again on learning how long the tasks of its name take.
+            stealing.unknown_durations.get(task.prefix.name, set()).discard(task)
 
     def _rehouse(self) -> None:
         """Released tasks get homes too, because a lost tile is made again by them."""

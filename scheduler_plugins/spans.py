@@ -6,35 +6,80 @@ import uuid
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import TaskGroup, TaskState
+from distributed.spans import Span
 
 from scheduler_plugins.keys import Place
+from scheduler_plugins.ledger import ENTRIES
+
+_PREFIX = "mgsolve."
 
 
 class Spans(SchedulerPlugin):
     """A span is named ``mgsolve.cholesky`` or so, and lies within the user's own if there is one.
 
     ``distributed.span`` cannot do this: it is an annotation, and Dask's optimizer drops those.
+
+    Dask keeps every span and its task groups for ever. Those of all but the latest ENTRIES calls
+    are let go here, once their tasks are forgotten. The user's own spans stay.
     """
 
     name = "mgsolve-spans"
     idempotent = True
 
+    async def start(self, scheduler: Scheduler) -> None:
+        self._calls: dict[str, set[tuple[Span, TaskGroup]]] = {}
+        self._old: set[tuple[Span, TaskGroup]] = set()
+        self._extension: Any = scheduler.extensions.get("spans")
+        if self._extension:
+            self._heartbeat, self._extension.heartbeat = self._extension.heartbeat, self._hear
+
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **_: Any) -> None:
-        if not (extension := scheduler.extensions.get("spans")):
+        if not self._extension or not any(map(Place.of, tasks)):
             return
-        made: dict[str, Any] = {}
+        spans, made, call = self._extension.spans, dict[str, Span](), str(uuid.uuid4())
+        groups = {scheduler.tasks[key].group for key in tasks}
+        given = {(spans[group.span_id], group) for group in groups if group.span_id}
         for key in tasks:
-            if not ((place := Place.of(key)) and place.job):
-                continue
-            task, label = scheduler.tasks[key], f"mgsolve.{place.job.partition('-')[0]}"
-            span = extension.spans[task.group.span_id]
-            if span.name[-1] != label:
-                if place.job not in made:
-                    outer = span.annotation or {"name": (), "ids": ()}
-                    names, ids = (*outer["name"], label), (*outer["ids"], str(uuid.uuid4()))
-                    made[place.job] = extension._ensure_span(names, ids)
-                span.groups.discard(task.group)
-                span = made[place.job]
-                span.groups.add(task.group)
-                task.group.span_id = span.id
-            task.annotations = (task.annotations or {}) | {"span": span.annotation}
+            if (place := Place.of(key)) and place.job:
+                span = self._enter(task := scheduler.tasks[key], place.job, made)
+                self._calls.setdefault(call := span.id, set()).add((span, task.group))
+        # What else the graph has, such as the input and the solves, goes with its factorization.
+        self._calls.setdefault(call, set()).update(x for x in given if x[0].name == ("default",))
+        self._let_go(scheduler)
+
+    def _let_go(self, scheduler: Scheduler) -> None:
+        """A group that lives on, such as a persisted input, is looked at again the next time."""
+        old = self._old.union(*map(self._calls.pop, list(self._calls)[:-ENTRIES]))
+        self._old = {(span, x) for span, x in old if scheduler.task_groups.get(x.name) is x}
+        for span, group in old - self._old:
+            self._leave(span, group)
+
+    def _enter(self, task: TaskState, job: str, made: dict[str, Span]) -> Span:
+        span, label = self._extension.spans[task.group.span_id], _PREFIX + job.partition("-")[0]
+        if span.name[-1] != label:
+            if job not in made:
+                outer = span.annotation or {"name": (), "ids": ()}
+                names, ids = (*outer["name"], label), (*outer["ids"], str(uuid.uuid4()))
+                made[job] = self._extension._ensure_span(names, ids)
+            span.groups.discard(task.group)
+            span = made[job]
+            span.groups.add(task.group)
+            task.group.span_id = span.id
+        task.annotations = (task.annotations or {}) | {"span": span.annotation}
+        return span
+
+    def _leave(self, span: Span, group: TaskGroup) -> None:
+        """The last group to leave a span takes the span with it."""
+        extension = self._extension
+        span.groups.discard(group)
+        if span.groups or span.children or not extension.spans.pop(span.id, None):
+            return
+        (span.parent.children if span.parent else extension.root_spans).remove(span)
+        extension.spans_search_by_name[span.name].remove(span)
+        for tag in span.name:
+            extension.spans_search_by_tag[tag].remove(span)
+
+    def _hear(self, worker: Any, data: dict[tuple[Any, ...], float]) -> None:
+        """A late heartbeat may tell of a span that is gone, for which Dask would raise."""
+        self._heartbeat(worker, {x: y for x, y in data.items() if x[1] in self._extension.spans})

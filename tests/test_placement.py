@@ -4,8 +4,9 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.task_spec import Task
 from dask.utils import key_split
-from distributed import Client, LocalCluster, get_task_stream, span, wait
+from distributed import Client, LocalCluster, Queue, get_task_stream, span, wait
 from numpy.testing import assert_allclose
 
 import mgsolve as mg
@@ -183,3 +184,49 @@ def test_the_ledger_is_bounded_and_needs_setup(monkeypatch):
         plugins = cluster.scheduler.plugins
         until(lambda: not plugins["mgsolve-ledger"]._open)
         until(lambda: not plugins["mgsolve-placement"]._placed)
+
+
+def test_tasks_stay_at_home_when_their_duration_becomes_known(client):
+    """Dask then offers the others of that name to thieves again."""
+
+    def look(dask_scheduler):
+        stealable = dask_scheduler.extensions["stealing"].key_stealable
+        tasks = [dask_scheduler.tasks.get(key) for key in keys]
+        return [x and x.state for x in tasks], [x.key for x in tasks if x in stealable]
+
+    keys = [("novel-1", "mgsolve", 0, 0, 0, 0, 0, i, 1, "novel-1") for i in range(4)]
+    turns = Queue()
+    futures = client.get({key: Task(key, lambda: turns.get()) for key in keys}, keys, sync=False)
+    try:
+        until(lambda: client.run_on_scheduler(look)[0] == ["processing"] * 4)
+        turns.put(0)
+        until(lambda: any(x.done() for x in futures))
+        assert client.run_on_scheduler(look)[1] == []
+    finally:
+        for _ in keys:
+            turns.put(0)
+    wait(futures)
+    assert len({x for (x,) in client.who_has(futures).values()}) == 1
+
+
+def test_only_the_latest_spans_and_those_in_use_are_kept(monkeypatch):
+    monkeypatch.setattr("scheduler_plugins.spans.ENTRIES", 3)
+    with mg.cluster(n_workers=1, processes=False, protocol="tcp") as client, tiles(2):
+        scheduler, sizes = client.cluster.scheduler, []
+        extension = scheduler.extensions["spans"]
+        with span("mine"):
+            held = client.persist(mg.LU(2 * np.eye(4)))
+            client.compute(mg.det(np.eye(4))).result()
+        gone = extension.spans_search_by_name["mine", "mgsolve.lu"][1].id
+        wait(held)
+        for i in range(12):
+            client.compute(mg.solve((3 + i) * np.eye(4), np.ones(4), assume_a="pos")).result()
+            until(lambda: not any(x.startswith("cholesky") for x in list(scheduler.task_groups)))
+            spans = list(extension.spans.values())
+            sizes.append((len(spans), sum(len(x.groups) for x in spans)))
+        assert sizes[-1] == sizes[5]
+        assert len(extension.spans_search_by_tag["mgsolve.cholesky"]) == 3
+        (mine,) = extension.spans_search_by_name["mine",]
+        assert [x.id == gone for x in mine.children] == [False]
+        extension.heartbeat(None, {("execute", gone, "lu", "thread-cpu", "seconds"): 1.0})
+        assert client.compute(held.solve(np.ones(4))).result().tolist() == [0.5] * 4

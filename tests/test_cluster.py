@@ -147,3 +147,8 @@ def test_the_plugin_loads_as_a_preload(tmp_path):
     with background(*command, *where), Client(scheduler_file=file) as client:
         plugins = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.plugins))
     assert "mgsolve-placement" in plugins
+
+
+def test_workers_within_the_clients_process():
+    with mg.cluster(processes=False, n_workers=1) as client:
+        assert mg.det([[2, 0], [0, 3]]).compute(scheduler=client) == 6

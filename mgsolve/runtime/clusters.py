@@ -182,4 +182,6 @@ def _cpu_cluster(options: dict[str, Any]) -> LocalCluster:
         threads = options.setdefault("threads_per_worker", 1) or 1
         options.setdefault("n_workers", max(CPU_COUNT // threads, 1))
         options["env"] = {**dict.fromkeys(_BLAS_THREADS, "1"), **options.get("env", {})}
+    else:
+        options.setdefault("protocol", "tcp")  # Dask's transport within a process takes no host.
     return LocalCluster(**options)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Collection
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,16 +33,6 @@ def trans(value: Any) -> str:
     """LAPACK's letter, from the letter or from SciPy's number."""
     option("trans", value, ("N", "T", "C", 0, 1, 2))
     return value if isinstance(value, str) else "NTC"[int(value)]
-
-
-def rcond(value: Any, shape: tuple[Any, ...], dtype: np.dtype) -> float:
-    """The relative cut-off of singular values. As in NumPy's lstsq, a negative one means eps."""
-    eps = float(np.finfo(dtype).eps)
-    if value is None:
-        return eps * max(shape[-2:])
-    if not isinstance(value, Real) or math.isnan(value):
-        raise ValueError(f"rcond={value!r} is not an option; use a real number, or None.")
-    return eps if value < 0 else float(value)
 
 
 def working_dtype(**operands: Any) -> np.dtype:

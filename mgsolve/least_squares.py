@@ -8,10 +8,12 @@ import numpy as np
 
 from mgsolve import checks, operands
 from mgsolve.factors.compressed import fit_in_one_pass
+from mgsolve.factors.cutoffs import numpys_cutoff, relative_cutoff
 from mgsolve.factors.missing import each_column_alone
-from mgsolve.factors.svd import SVD, SingularValues, count_above
+from mgsolve.factors.svd import DoubleSVD, SingularValues, count_above
 
 _UNSET: Any = object()
+_DOUBLE = np.dtype(np.float64)
 
 
 class LstsqResult(NamedTuple):
@@ -33,14 +35,16 @@ def lstsq(
 
     ``a`` is (..., m, n) and ``b`` is (m,) or (..., m, k). ``residuals`` is each column's ‖b − a x‖²
     if m > n, whatever the rank, and is empty otherwise. With ``nan_policy="omit"`` each column of
-    ``b`` drops the rows where it is NaN, and gets a rank and singular values of its own.
+    ``b`` drops the rows where it is NaN, and gets a rank and singular values of its own. As in
+    NumPy, single precision is computed in double, and ``rcond`` is by default max(m, n) times
+    double precision's eps.
     """
     checks.errors(errors)
     checks.option("nan_policy", nan_policy, ("propagate", "omit"))
     a = operands.matrices(a, square=False)
     b = operands.right_hand_side(b, a.shape)
-    a = a.astype(checks.factor_dtype(a, b))
-    rcond = checks.rcond(rcond, a.shape, a.dtype)
+    dtype = checks.working_dtype(a=a, b=b)
+    rcond = relative_cutoff(rcond, numpys_cutoff(a.shape, _DOUBLE), _DOUBLE)
     if nan_policy == "propagate" and (results := fit_in_one_pass(a, b, rcond, errors)):
         return LstsqResult(*results)
     columns = b[:, None] if b.ndim == 1 else b
@@ -52,7 +56,8 @@ def lstsq(
         residuals = residuals[..., 0] if residuals.shape[-1] else _no_residuals(x)
         if b.ndim == 1:
             rank, s = rank[..., 0], s[..., 0, :]
-    return LstsqResult(x[..., 0] if b.ndim == 1 else x, residuals, rank, s)
+    residuals, s = (operands.cast(y, np.finfo(dtype).dtype) for y in (residuals, s))
+    return LstsqResult(operands.cast(x[..., 0] if b.ndim == 1 else x, dtype), residuals, rank, s)
 
 
 def pinv(
@@ -61,19 +66,22 @@ def pinv(
     """The pseudo-inverse. Singular values up to ``rcond`` times the largest count as zero.
 
     As in NumPy, the default is 1e-15, ``rtol`` is another name for it, and ``rtol=None`` means
-    max(m, n) · eps. Either may have a value for each matrix.
+    max(m, n) · eps. Either may have a value for each matrix. It computes in double precision.
     """
     if rcond is not None and rtol is not _UNSET:
         raise ValueError("rcond and rtol are two names for one option; pass only one.")
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else rtol
-    f = SVD(a, hermitian=hermitian, errors=errors)
+    a = operands.matrices(a, square=False)
+    f, dtype = DoubleSVD(a, hermitian=hermitian, errors=errors), checks.working_dtype(a=a)
     if rcond is None or isinstance(rcond, Real):
-        return f._pinv(rcond)
-    s = f.S
+        cutoff = relative_cutoff(rcond, numpys_cutoff(a.shape, dtype), dtype)
+        return operands.cast(f._pinv(cutoff), dtype)
+    s = f._scaled_values
     kept = s > operands.per_matrix("rcond", rcond, s)[..., None] * s[..., :1]
     scaled = f.U * (kept / da.where(kept, s, 1))[..., None, :]
-    return operands.transposed(scaled @ f.Vh, conjugate=True)
+    inverse = operands.transposed(scaled @ f.Vh, conjugate=True) * f._scale[..., None, None]
+    return operands.cast(inverse, dtype)
 
 
 def matrix_rank(
@@ -81,7 +89,7 @@ def matrix_rank(
 ) -> da.Array:
     """How many singular values exceed ``tol``, or else ``rtol`` times the largest.
 
-    The default ``rtol`` is max(m, n) · eps. Either may have a value for each matrix. Under
+    The default ``rtol`` is that of ``SVD.rank``. Either may have a value for each matrix. Under
     ``errors="nan"`` a failed matrix has rank -1.
     """
     if tol is not None and rtol is not None:
@@ -90,11 +98,13 @@ def matrix_rank(
     f = SingularValues(a.reshape(-1, 1) if a.ndim < 2 else a, hermitian=hermitian, errors=errors)
     if tol is None and rtol is None:
         return f.rank()
-    return count_above(f.S, rtol if tol is None else tol, relative=tol is None)
+    if tol is None:
+        return count_above(f._scaled_values, rtol, relative=True)
+    return count_above(f.S, tol, relative=False)
 
 
 def _fit(a: da.Array, b: da.Array, rcond: float, errors: str) -> LstsqResult:
-    f, (m, n) = SVD(a, errors=errors), a.shape[-2:]
+    f, (m, n) = DoubleSVD(a, errors=errors), a.shape[-2:]
     x = f._least_squares(b, rcond, residuals=m > n)
     residuals = x[..., n, :].real if m > n else _no_residuals(x)
     return LstsqResult(x[..., :n, :], residuals, f.rank(rcond).astype(np.int32), f.S)

@@ -79,7 +79,7 @@ def solve(
         if (x := solve_mixed(kind, a, b, flip, errors)) is not None:
             return x
     if assume_a == "pos":
-        return Cholesky(a.astype(checks.factor_dtype(a, b)), upper, errors=errors).solve(b)
+        return Cholesky(operands.cast(a, checks.factor_dtype(a, b)), upper, errors=errors).solve(b)
     return operands.as_columns(b, lambda b: solve_general(a, b, errors))
 
 
@@ -168,7 +168,8 @@ def svd_truncated(
     """``(U, S, Vh, residuals)`` for the ``k`` largest singular values.
 
     A triplet's residual is the larger of ‖a v − s u‖ and ‖aᴴ u − s v‖, over the largest s. It is a
-    failure if one exceeds ``tol``, by default √eps. ``seed`` picks the random start.
+    failure if one exceeds ``tol``. By default each is brought within √eps of its own s instead, or
+    down to the rounding errors of the largest. ``seed`` picks the random start.
     """
     return TruncatedSVDResult(*Truncated(a, k, tol, seed, errors).arrays())
 

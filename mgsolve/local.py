@@ -55,6 +55,8 @@ def svd(a: Any) -> tuple[Array, Array, Array, Array]:
 
 
 def _array(name: str, value: Any) -> Array:
+    if on_gpu(value):  # A call on a small stack takes only microseconds.
+        return value
     if any(is_dask_collection(unwrapped(name, x)) for x in members(value)):
         raise TypeError(
             f"{name} is lazy, and mg.local takes arrays in memory; compute it first, or use the "

@@ -12,7 +12,7 @@ from dask.base import is_dask_collection
 from dask.delayed import Delayed
 
 from mgsolve import checks, settings
-from mgsolve.backends import move
+from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import on_gpu
 from mgsolve.flow import views
 from mgsolve.flow.arrays import Chunks, require_task_graphs
@@ -80,8 +80,20 @@ def holds_cupy(array: da.Array) -> bool:
 
 
 def transposed(a: da.Array, conjugate: bool = False) -> da.Array:
-    flipped = da.swapaxes(a, -1, -2)
-    return flipped.conj() if conjugate and a.dtype.kind == "c" else flipped
+    return cast(da.swapaxes(a, -1, -2), a.dtype, conjugate)
+
+
+def cast(a: da.Array, dtype: Any, conjugate: bool = False) -> da.Array:
+    """``a`` or its conjugate in ``dtype``. Dask's own ways would lose subnormals on a GPU."""
+    conjugate = conjugate and a.dtype.kind == "c"
+    if a.dtype == dtype and not conjugate:
+        return a
+    meta = meta_from_array(a, dtype=dtype)
+    return a.map_blocks(_cast_chunk, np.dtype(dtype), conjugate, meta=meta, token="cast")
+
+
+def _cast_chunk(chunk: Any, dtype: np.dtype, conjugate: bool) -> Any:
+    return backend_of(chunk).cast(chunk, dtype, conjugate=conjugate)
 
 
 def rechunked(array: da.Array, chunks: Chunks) -> da.Array:

@@ -180,3 +180,27 @@ def assert_svd(a, u, s, vh):
     assert (s >= 0).all()
     assert product_ratio(a, u[..., :k], s[..., None].astype(float) * vh[..., :k, :]) < 50
     assert max(orthogonality_ratio(u), orthogonality_ratio(adjoint(vh))) < 50
+
+
+def ldexp(x, power, dtype=None):
+    """Rounded once, to the precision of ``dtype``."""
+    flat, shape = np.ravel(x).astype(np.result_type(x, float)), np.shape(x)
+    with np.errstate(over="ignore"):
+        parts = np.ldexp(flat.view(float), power).astype(np.finfo(dtype or float).dtype)
+    return parts.view(np.result_type(parts.dtype, "F" if flat.dtype.kind == "c" else "f")).reshape(
+        shape
+    )
+
+
+def assert_scaled(found, wanted, power, dtype, slack=500):
+    """``found`` is ``wanted`` · 2 ^ power, up to rounding. What is beyond the range is infinite."""
+    found, real = host(found), np.finfo(dtype)
+    assert found.shape == np.shape(wanted)
+    assert np.finfo(found.dtype).dtype == real.dtype
+    bound = slack * float(real.eps) * abs(wanted).max()
+    spacing = ldexp(float(real.smallest_subnormal), -power)
+    for part in np.real, np.imag:
+        ours, theirs = part(ldexp(found, -power)), part(wanted)
+        beyond = np.isinf(ldexp(abs(theirs) + bound, power, dtype))
+        with np.errstate(invalid="ignore"):
+            assert ((abs(ours - theirs) <= bound + spacing) | (beyond & np.isinf(ours))).all()

@@ -200,3 +200,10 @@ def test_a_batch_of_unknown_size_beyond_the_largest_order_is_refused(workers):
     with pytest.raises(ValueError, match=r"cuSOLVER, which stops at n = 4.*compute_chunk_sizes"):
         mg.eigh(a[a[:, 0, 0] > 0])
     assert mg.eigvalsh(a[:0]).compute().shape == (0, 7)
+
+
+def test_the_limit_counts_the_cuts_of_one_pass_least_squares():
+    with tiles(2), dask.config.set({"mgsolve.max-tasks": 200}):
+        mg.lstsq(ones(40, 2, chunks=2), ones(40, 30, chunks=(2, 30)))
+        with pytest.raises(ValueError, match="limit of 200"):
+            mg.lstsq(ones(40, 2, chunks=2), ones(40, 30, chunks=(40, 1)))

@@ -15,7 +15,7 @@ from mgsolve.backends.cuda import compiler
 
 HOPPER, TURING = ((9, 0), 227 << 10), ((7, 5), 64 << 10)
 PLAIN = {
-    **{name: {} for name in ("copy", "determinant", "householder", "pivots", "sums")},
+    **{name: {} for name in ("copy", "determinant", "householder", "pivots", "rescale", "sums")},
     "halves": {"TERMS": 3, "LEFT": True},
     "tall": {"THREADS": 384, "WIDTH": 64},
     "probes": {"PROBES": 3},

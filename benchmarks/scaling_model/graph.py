@@ -30,6 +30,12 @@ def planning_for(workers, memory=1 << 50):
     return patch("mgsolve.plan.factors.capacity", lambda *_, **__: capacity)
 
 
+def sources(node):
+    """Its inputs, seen through the scalings, which have no tasks of their own."""
+    for x in node.inputs:
+        yield from sources(x) if getattr(x.function, "free", False) else [x]
+
+
 def steps(factor, n, workers, kernel_times, tile="auto"):
     """The tasks, with each tile's input already at its home, and the tile size."""
     nodes = {}
@@ -45,9 +51,9 @@ def steps(factor, n, workers, kernel_times, tile="auto"):
     made, tasks = {}, f.__dask_graph__().layers[f._store.layer.name]
     for key in sorted(nodes, key=lambda key: Place.of(key).serial):
         node = nodes[key]
-        if node.shape is None and not any(x in made for x in node.inputs):
+        if node.shape is None and not any(x in made for x in sources(node)):
             continue  # It cuts up the input.
-        inputs = [made[x] for x in node.inputs if x in made]
+        inputs = [made[x] for x in sources(node) if x in made]
         shapes = [x.shape for x in (node, *node.inputs) if x.shape]
         start = next((x for x in node.arguments if isinstance(x, int)), 0)
         seconds = kernel_times(node.function.__name__, shapes, start) if shapes else 0

@@ -79,7 +79,7 @@ class KernelTimes:
         rows, width = shapes[0]
         if kernel in ("load", "from_diagonal"):
             return 16 * rows * width / self.measured["copy bytes/s"]
-        if kernel == "column_sums":
+        if kernel == "screen":
             return 8 * rows * width / self.measured["sums bytes/s"]
         table = self.measured["seconds"].get(kernel)
         if table is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mgsolve.algorithms import cholesky, dense, triangular
+from mgsolve.algorithms import cholesky, dense, safe_range, triangular
 from mgsolve.algorithms.factored import Factored
 from mgsolve.algorithms.polar import normalized
 from mgsolve.algorithms.split import Division, split
@@ -15,6 +15,7 @@ from mgsolve.flow.record import Tiles, Value
 from mgsolve.flow.retile import even_edges
 from mgsolve.flow.steering import Bundle, now, side_by_side, steered
 from mgsolve.kernels.dense import unscale
+from mgsolve.kernels.safe_range import rescale
 from mgsolve.kernels.spectral import heevd, merge
 from mgsolve.kernels.status import code
 from mgsolve.kernels.tiles import constant, identity, mirrored
@@ -47,16 +48,20 @@ def eigenvectors(F: Factored) -> Tiles:
 
 
 def _factor(given: list[Tiles], vectors: bool, subset: tuple[int, int], how: Division) -> Bundle:
-    A, count = given[0], subset[1] - subset[0]
-    size, columns = cholesky.one_norm(A), even_edges(count, how.tile) if vectors else (0,)
+    (A, size, of_a), count = safe_range.in_range(given[0], hermitian=True), subset[1] - subset[0]
+    B, _, of_b = safe_range.in_range(given[1], hermitian=True) if given[1:] else (None,) * 3
+    columns = even_edges(count, how.tile) if vectors else (0,)
     try:
-        F = _factor_definite(given[1], size) if given[1:] else None
+        F = _factor_definite(B, size) if B else None
         w, V = solve(hermitian(A) if F is None else _standard_form(A, F), vectors, subset, how)
     except Failure as failure:
         w = constant(size, 0, (count,), A.dtype.char.lower())
         return [blank(size, A.rows, columns, A), w, code(size, *failure.args)]
     if V and F:
-        V = dense.by_column(V, lambda _, B: triangular.solve(F, B, "C"))
+        V = dense.by_column(
+            V, lambda _, X: [rescale(x, of_b, 1 / 2) for x in triangular.solve(F, X, "C")]
+        )
+    w = rescale(rescale(w, of_b, 1), of_a, -1)
     return [dense.regrid(V, A.rows, columns) if V else [], w, code(size, 0)]
 
 
@@ -136,7 +141,7 @@ def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Bundle:
 
 def _factor_definite(B: Tiles, size: Value) -> Factored:
     """As LAPACK's hegv, which adds n to a code of B's. ``size`` is the norm of A."""
-    F = cholesky.factor(dense.each(B, lambda i, j: B[i, j]))
+    F = cholesky.factor_in_range(dense.each(B, lambda i, j: B[i, j]))
     info = NOT_FINITE if np.isnan(now(size)).any() else now(F.info).item()
     if info:
         raise Failure(info + B.rows[-1] * (info > 0))

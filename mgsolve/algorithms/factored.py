@@ -23,6 +23,8 @@ class Factored:
     """What each step made besides its tiles, such as pivots."""
     spectrum: tuple[Value, ...] = ()
     """What a routine that forms its factors, such as an eigenvalue solver, made besides a tile."""
+    scales: Value = None
+    """How the matrix was scaled before it was factored, as ``kernels/safe_range.py`` explains."""
 
     def values(self) -> list[Value]:
         found: list[Value] = []
@@ -31,19 +33,20 @@ class Factored:
 
     def pack(self) -> tuple[Any, ...]:
         """A factor of one tile as plain tuples, which Dask can size, send and spill."""
-        return self.tiles[0, 0], self.info, self.norm, self.steps[0], self.spectrum
+        return self.tiles[0, 0], self.info, self.norm, self.steps[0], self.spectrum, self.scales
 
     @classmethod
     def unpack(cls, packed: tuple[Any, ...]) -> Factored:
-        tile, info, norm, step, spectrum = packed
-        return cls(Tiles.whole(tile), info, norm, [step], spectrum)
+        tile, info, norm, step, spectrum, scales = packed
+        return cls(Tiles.whole(tile), info, norm, [step], spectrum, scales)
 
     def map(self, change: Callable[[Value], Value]) -> Factored:
         tiles = self.tiles.blank()
         tiles.values = {position: change(tile) for position, tile in self.tiles.values.items()}
-        norm = None if self.norm is None else change(self.norm)
+        norm, scales = (None if x is None else change(x) for x in (self.norm, self.scales))
         steps = [tuple(map(change, step)) for step in self.steps]
-        return Factored(tiles, change(self.info), norm, steps, tuple(map(change, self.spectrum)))
+        spectrum = tuple(map(change, self.spectrum))
+        return Factored(tiles, change(self.info), norm, steps, spectrum, scales)
 
 
 Solver = Callable[[Factored, list[Value]], list[Value]]

@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from mgsolve.algorithms import cholesky, condition, lu
+from mgsolve.algorithms import cholesky, condition, lu, safe_range
 from mgsolve.algorithms.banded import Banding
-from mgsolve.algorithms.factored import Factored, norm
+from mgsolve.algorithms.factored import Factored
 from mgsolve.algorithms.refinement import System, refine
 from mgsolve.flow.record import FULL_HEIGHT, Tiles, Value, at_home
 from mgsolve.flow.steering import Bundle, Crew, now, steered
 from mgsolve.kernels import equilibrate, krylov
 from mgsolve.kernels.cuts import block, concatenate, diagonal
+from mgsolve.kernels.safe_range import is_set
 from mgsolve.kernels.tiles import constant, noise
 
 _STRIP = 512
@@ -77,7 +78,7 @@ class _Solver:
     def _factor_roughly(self, A: Tiles) -> None:
         definite, single = self.method.banding.hermitian, "F" if A.dtype.kind == "c" else "f"
         S, rows, columns = (_narrow_hermitian if definite else _narrow_general)(A, single)
-        F = (cholesky if definite else lu).factor(S, rough=True)
+        F = (cholesky if definite else lu).factor_in_range(S, rough=True)
         if not now(F.info).any():
             self.factor, self.info = self.method.banding.of_factor(F), F.info
             self.scales = equilibrate.pack(rows, columns, F.norm)
@@ -86,7 +87,7 @@ class _Solver:
         banding, self.factor, self.scales = self.method.banding, [], None
         A = banding.tiles(self.matrix, self.method.dtype)
         A.placed = True
-        F = (cholesky if banding.hermitian else lu).factor(A)
+        F = (cholesky if banding.hermitian else lu).factor_in_range(A)
         self.factor, self.info = banding.of_factor(F), F.info
 
 
@@ -116,29 +117,37 @@ def solve_once(A: Tiles, b: Value, method: Method) -> Bundle:
 
 
 def _solve_once(A: Tiles, b: Value, method: Method) -> Bundle:
+    """The first tile shows whether it is worth a pass over A to find its scale."""
+    hermitian, scales, first = method.banding.hermitian, None, A.blank()
+    first.values = {(0, 0): A[0, 0]}
+    if now(is_set(safe_range.measure(first, safe_range.screens(first, hermitian))[1])):
+        A, _, scales = safe_range.in_range(A, hermitian)
     solver = _Solver.of(A, method)
-    return [solver.solve(b, "N")[1], solver.info]
+    if scales is None:
+        return [solver.solve(b, "N")[1], solver.info]
+    F = Factored(A, solver.info, scales=scales)
+    return [*safe_range.solve(F, [b], lambda _, B: [solver.solve(B[0], "N")[1]]), solver.info]
 
 
 def factor(A: Tiles, method: Method) -> Factored:
     count = len(method.banding.runs)
-    like = [None] * (2 * count + 3)
-    *bands, scales, info, size = steered(_factor, [A], like, method.crew, method=method)
+    like = [None] * (2 * count + 4)
+    *bands, scales, info, size, overall = steered(_factor, [A], like, method.crew, method=method)
     for i, band in enumerate(bands if not method.crew.alone else ()):
         at_home(band, (FULL_HEIGHT, i % count))
     tiles = Tiles((0, 0), (0, 0), A.dtype)
     tiles[0, 0] = constant(info, 0, (0, 0), A.dtype)
-    return Factored(tiles, info, size, spectrum=(scales, *bands))
+    return Factored(tiles, info, size, spectrum=(scales, *bands), scales=overall)
 
 
 def _factor(A: Tiles, method: Method) -> Bundle:
     """A random right-hand side shows at once whether the factor will serve."""
-    size = cholesky.one_norm(A) if method.banding.hermitian else norm(A)
+    A, size, overall = safe_range.in_range(A, method.banding.hermitian)
     solver = _Solver.of(A, method)
     if solver.scales is not None:
         solver.solve(noise(solver.info, (A.rows[-1], 1), A.dtype, 0), "N")
     scales = equilibrate.pack(size) if solver.scales is None else solver.scales
-    return [*solver.matrix, *solver.factor, scales, solver.info, size]
+    return [*solver.matrix, *solver.factor, scales, solver.info, size, overall]
 
 
 def solve(F: Factored, B: list[Value], method: Method, trans: str = "N") -> list[Value]:

@@ -1,7 +1,7 @@
 """A = U P for an A that is not wide. The tiles become U, and the spectrum holds those of A."""
 
-from mgsolve.algorithms import dense, qdwh
-from mgsolve.algorithms.factored import Factored, norm
+from mgsolve.algorithms import dense, qdwh, safe_range
+from mgsolve.algorithms.factored import Factored
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.flow.steering import Bundle, Crew, steered
 from mgsolve.kernels.dense import combine, rescale, shrink, unit
@@ -9,14 +9,15 @@ from mgsolve.kernels.status import code, first_failure
 
 
 def factor(A: Tiles, crew: Crew) -> Factored:
-    U, info = steered(_factor, [A], [Tiles.awaited(A.rows, A.columns, A.dtype), None], crew)
-    return Factored(U, info, spectrum=tuple(A.values.values()))
+    like = [Tiles.awaited(A.rows, A.columns, A.dtype), None, None]
+    U, info, scales = steered(_factor, [A], like, crew)
+    return Factored(U, info, spectrum=tuple(A.values.values()), scales=scales)
 
 
 def _factor(A: Tiles) -> Bundle:
-    size = norm(A)
+    A, size, scales = safe_range.in_range(A)
     U = unitary(normalized(A, size)[0]) if A.columns[-1] else A
-    return [U or A, first_failure(size, code(size, int(U is None)))]
+    return [U or A, first_failure(size, code(size, int(U is None))), scales]
 
 
 def normalized(A: Tiles, size: Value) -> tuple[Tiles, Value]:
@@ -43,8 +44,9 @@ def hermitian(F: Factored, side: str) -> Tiles:
     U, A = F.tiles, F.tiles.blank()
     by_column = sorted(U.values, key=lambda position: position[::-1])
     A.values = dict(zip(by_column, F.spectrum, strict=True))
+    A = safe_range.rescaled(A, F.scales)
     P = hermitian_part(U, A, "CN") if side == "right" else hermitian_part(A, U, "NC")
-    return dense.whole(P)
+    return safe_range.rescaled(dense.whole(P), F.scales, -1)
 
 
 def hermitian_part(X: Tiles, Y: Tiles, ops: str, sign: int = 1) -> Tiles:

@@ -67,7 +67,7 @@ def _weights(low: float) -> tuple[float, float, float]:
 
 def _halley(X: Tiles, Z: Tiles, a: float, b: float, c: float, hermitian: bool) -> Tiles:
     """b/c X + (a − b/c)/c Z⁻¹ X, where Z = X Xᴴ + I/c."""
-    F = cholesky.factor(Z)
+    F = cholesky.factor_in_range(Z)
 
     def step(_: int, old: list[Value]) -> list[Value]:
         pairs = zip(old, cholesky.solve(F, old), strict=True)

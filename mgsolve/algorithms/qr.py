@@ -8,6 +8,7 @@ from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.columns import substitute
 from mgsolve.kernels.cuts import concatenate, diagonal, pad, rows
 from mgsolve.kernels.householder import upper
+from mgsolve.kernels.safe_range import rescale_columns, rescale_rows
 from mgsolve.kernels.status import first_failure, first_zero
 from mgsolve.kernels.tiles import constant
 
@@ -50,24 +51,28 @@ def orthogonal(F: Factored, columns: tuple[int, ...]) -> Tiles:
     return by_columns(F.tiles.rows, columns, F.tiles.dtype, make)
 
 
-def triangle(F: Factored, edges: tuple[int, ...]) -> Tiles:
-    """R, with its rows cut at ``edges``. All of it that is not zero lies above the second."""
+def triangle(F: Factored, edges: tuple[int, ...], scaled: bool = False) -> Tiles:
+    """R, or if ``scaled`` s R, with its rows cut at ``edges``. Below the second it is zero."""
     R = Tiles(edges, F.tiles.columns, F.tiles.dtype)
     for j in range(R.count):
-        R[0, j] = upper(F.tiles[0, j], R.columns[j], edges[1])
+        own = upper(F.tiles[0, j], R.columns[j], edges[1])
+        R[0, j] = rescale_columns(own, F.scales, R.columns[j], -1, not scaled)
         for i, (top, bottom) in enumerate(R.row_spans[1:], 1):
             R[i, j] = constant(F.info, 0, (bottom - top, R.columns[-1]), R.dtype)
     return R
 
 
 def whole_triangle(F: Factored) -> Value:
-    """The n×n R of a tall matrix."""
-    R = triangle(F, (0, F.tiles.columns[-1]))
+    """The n×n s R of a tall matrix."""
+    R = triangle(F, (0, F.tiles.columns[-1]), scaled=True)
     return R[0, 0] if R.count == 1 else concatenate(*R.values.values())
 
 
 def reflectors(F: Factored) -> Tiles:
-    return F.tiles
+    X = F.tiles.blank()
+    for j in range(X.count):
+        X[0, j] = rescale_columns(F.tiles[0, j], F.scales, X.columns[j], -1, upper=True)
+    return X
 
 
 def taus(F: Factored) -> Value:
@@ -80,7 +85,7 @@ def solve(F: Factored, B: list[Value]) -> list[Value]:
     x = rows(apply(F, B, "C")[0], 0, A.columns[-1])
     for k in reversed(range(A.count)):
         x = substitute(x, A[0, k], A.columns[k])
-    return [x]
+    return [rescale_rows(x, F.scales, 0, 1)]
 
 
 def solve_codes(F: Factored) -> Value:

@@ -1,5 +1,6 @@
 """A = Q R by Householder reflections on full-height block columns, with LAPACK's result."""
 
+from mgsolve.algorithms import safe_range
 from mgsolve.algorithms.factored import Factored, norm
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.householder import geqrf, reflect
@@ -7,7 +8,16 @@ from mgsolve.kernels.status import first_failure
 
 
 def factor(A: Tiles) -> Factored:
-    size, steps = norm(A), []
+    return _factor(A, *safe_range.scale_columns(A))
+
+
+def factor_in_range(A: Tiles) -> Factored:
+    """For an A that needs no scaling."""
+    return _factor(A, norm(A), None)
+
+
+def _factor(A: Tiles, size: Value, scales: Value) -> Factored:
+    steps = []
     for k, start in enumerate(A.columns[:-1]):
         if k and start >= A.rows[-1]:
             break  # The rest of a wide matrix is all R.
@@ -15,7 +25,7 @@ def factor(A: Tiles) -> Factored:
         steps.append((tau, T))
         for j in range(k + 1, A.count):
             A[0, j] = reflect(A[0, j], A[0, k], T, start, "C")  # Qkᴴ Aj
-    return Factored(A, first_failure(size), size, steps)
+    return Factored(A, first_failure(size), size, steps, scales=scales)
 
 
 def apply(F: Factored, B: list[Value], trans: str, height: int | None = None) -> list[Value]:

@@ -5,10 +5,12 @@ below those only through their Gram matrix, so the tree gives LAPACK's own R, si
 however A is cut. Every other block has n rows or more, and its first n stand for it in the tree.
 """
 
-from mgsolve.algorithms.factored import Factored, norm
+from mgsolve.algorithms import safe_range
+from mgsolve.algorithms.factored import Factored
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.cuts import rows, splice, stack
 from mgsolve.kernels.householder import geqrf, reflect, upper
+from mgsolve.kernels.safe_range import by_own_scale, rescale, to_common_scale
 from mgsolve.kernels.status import first_failure
 
 FAN_IN = 8
@@ -16,18 +18,19 @@ FAN_IN = 8
 
 def factor(A: Tiles) -> Factored:
     """Tile 0 becomes R. The steps are each leaf's T, and then each group's panel and T."""
-    size, n, count = norm(A), A.columns[-1], len(A.row_spans)
-    R, steps = [A[0, 0]], list[tuple[Value, ...]]()
+    screens, n, count = safe_range.screens(A), A.columns[-1], len(A.row_spans)
+    size, scales = safe_range.measure(A, screens)
+    R, steps = [rescale(A[0, 0], scales, 1)], list[tuple[Value, ...]]()
     for i in range(1, count):
-        A[i, 0], _, T = geqrf(A[i, 0], 0)
-        R.append(upper(A[i, 0], 0, n))
+        A[i, 0], _, T = geqrf(by_own_scale(A[i, 0], screens[i, 0]), 0)
+        R.append(to_common_scale(upper(A[i, 0], 0, n), screens[i, 0], scales))
         steps.append((T,))
     for group in _groups(count):
         panel, _, T = geqrf(stack(*(R[i] for i in group)), 0)
         R[group[0]] = upper(panel, 0, n)
         steps.append((panel, T))
     A[0, 0] = R[0]
-    return Factored(A, first_failure(size), size, steps)
+    return Factored(A, first_failure(size), size, steps, scales=scales)
 
 
 def apply(F: Factored, B: list[Value], trans: str, height: int | None = None) -> list[Value]:

@@ -92,7 +92,9 @@ def _project(sign: Tiles, side: int, V: Tiles, width: int) -> Factored:
     """The QR factor of (I + side · sign) V."""
     Y = dense.product(sign, V)
     Y.values = dense.each(V, lambda i, j: combine(V[i, j], Y[i, j], plus=side)).values
-    return qr_columns.factor(dense.regrid(Y, (0, V.rows[-1]), even_edges(V.columns[-1], width)))
+    return qr_columns.factor_in_range(
+        dense.regrid(Y, (0, V.rows[-1]), even_edges(V.columns[-1], width))
+    )
 
 
 def _columns_of_q(F: Factored, A: Tiles, edges: tuple[int, ...], width: int) -> Tiles:

@@ -1,30 +1,33 @@
 """A = U S Vᴴ for an A that is not wide. A tall one is Q R first, and then R = Ur S Vᴴ in one task.
 
 The spectrum is (S, Vᴴ) where the tile becomes U, as it does for a square. It is (S, Vᴴ, Ur, R)
-where the tiles and steps stay those of the QR.
+where the tiles and steps stay those of the QR. S and R are those of s A.
 """
 
 from dataclasses import replace
 
-from mgsolve.algorithms import qr
-from mgsolve.algorithms.factored import Factored, Solver, at_once, by_columns
+from mgsolve.algorithms import qr, safe_range
+from mgsolve.algorithms.factored import Factored, Solver, by_columns
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.cuts import rows
 from mgsolve.kernels.dense import squares
 from mgsolve.kernels.minimum_norm import divide, misfit
-from mgsolve.kernels.spectral import gesvd
+from mgsolve.kernels.safe_range import rescale
+from mgsolve.kernels.spectral import gesvd, gesvd_in_range, largest_values
 from mgsolve.kernels.status import first_failure
-from mgsolve.kernels.tiles import extend, identity
+from mgsolve.kernels.tiles import constant, extend, identity
 
 
 def factor(A: Tiles, vectors: bool, hermitian: bool, reduced: bool) -> Factored:
     """With ``reduced``, nothing is wanted but S, Vᴴ and the reduced U."""
     if A.rows[-1] == A.columns[-1]:
-        A[0, 0], S, Vh, info = gesvd(A[0, 0], vectors=vectors, hermitian=hermitian)
-        return Factored(A, info, spectrum=(S, Vh))
-    if reduced and (fused := at_once("svd", A, dtype=A.dtype, vectors=vectors)):
-        A[0, 0], S, Vh, info = fused
-        return Factored(A, info, spectrum=(S, Vh))
+        A[0, 0], S, Vh, info, scales = gesvd_in_range(A[0, 0], vectors=vectors, hermitian=hermitian)
+        return Factored(A, info, spectrum=(S, Vh), scales=scales)
+    if reduced:
+        fused, scales = safe_range.at_once_in_range("svd", A, largest_values, vectors=vectors)
+        if fused:
+            A[0, 0], S, Vh, info = fused
+            return Factored(A, info, spectrum=(S, Vh), scales=scales)
     F = qr.factor(A)
     R = qr.whole_triangle(F)
     U, S, Vh, info = gesvd(R, vectors=vectors)
@@ -32,7 +35,24 @@ def factor(A: Tiles, vectors: bool, hermitian: bool, reduced: bool) -> Factored:
 
 
 def values(F: Factored) -> Value:
+    return rescale(F.spectrum[0], F.scales, -1)
+
+
+def scaled_values(F: Factored) -> Value:
+    """S times a number that keeps it in range, which serves as well for finding a rank."""
     return F.spectrum[0]
+
+
+def scale(F: Factored) -> Value:
+    """That number."""
+    return rescale(constant(F.info, 1, (), float), F.scales, 1)
+
+
+def unscaled(F: Factored, B: list[Value], solver: Solver, residuals: bool = False) -> list[Value]:
+    """A⁺ B from a ``solver`` for s A, whose last tile may hold the ``residuals``."""
+    X = solver(F, B)
+    count = len(X) - residuals
+    return [*(rescale(x, F.scales, 1) for x in X[:count]), *X[count:]]
 
 
 def right(F: Factored) -> Value:
@@ -74,7 +94,7 @@ def pinv_adjoint(F: Factored, solve: Solver) -> Tiles:
     A = F.tiles
 
     def make(*span: int) -> list[Value]:
-        return solve(F, [identity(F.info, (0, A.columns[-1], *span), A.dtype)])
+        return unscaled(F, [identity(F.info, (0, A.columns[-1], *span), A.dtype)], solve)
 
     return by_columns(A.rows, A.columns, A.dtype, make)
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mgsolve.algorithms import dense, eigh_divided, polar, qr
+from mgsolve.algorithms import dense, eigh_divided, polar, qr, safe_range
 from mgsolve.algorithms.eigh_divided import Failure
-from mgsolve.algorithms.factored import Factored, by_columns, norm
+from mgsolve.algorithms.factored import Factored, by_columns
 from mgsolve.algorithms.split import Division
 from mgsolve.errors import NOT_FINITE
 from mgsolve.flow.record import Tiles, Value
@@ -21,6 +21,7 @@ from mgsolve.kernels.columns import substitute, substitute_transposed
 from mgsolve.kernels.cuts import rows
 from mgsolve.kernels.dense import add, squares, turn
 from mgsolve.kernels.minimum_norm import divide, if_full_rank, misfit
+from mgsolve.kernels.safe_range import rescale, rescale_rows
 from mgsolve.kernels.spectral import magnitudes
 from mgsolve.kernels.status import code, first_failure
 from mgsolve.kernels.tiles import constant, extend, identity
@@ -31,12 +32,13 @@ def factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> Factored:
     F = qr.factor(A) if A.rows[-1] > A.columns[-1] else None
     like = [Tiles.awaited(whole, A.columns if vectors else (0,), A.dtype) for _ in "UV"]
     options = {"vectors": vectors, "hermitian": hermitian, "how": how}
-    given = qr.triangle(F, whole) if F else A
-    U, V, S, info = steered(_factor, [given], [*like, None, None], how.crew, **options)
+    given = qr.triangle(F, whole, scaled=True) if F else A
+    U, V, S, info, scales = steered(_factor, [given], [*like, *[None] * 3], how.crew, **options)
+    S = rescale(S, scales, -1) if F else S
     spectrum = S, *map(turn, V.values.values()), *U.values.values()
     if F:
         return replace(F, info=first_failure(F.norm, info), spectrum=spectrum)
-    return Factored(Tiles(whole, A.columns, A.dtype), info, spectrum=spectrum)
+    return Factored(Tiles(whole, A.columns, A.dtype), info, spectrum=spectrum, scales=scales)
 
 
 def _factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> Bundle:
@@ -44,8 +46,10 @@ def _factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> Bundle:
     edges = even_edges(n, how.tile)
     A = dense.regrid(A, edges, edges)
     if hermitian:
-        A = dense.whole(dense.build(edges, edges, A, lambda i, j: A[i, j], hermitian=True))
-    size = norm(A)
+        A.values = {(i, j): tile for (i, j), tile in A.values.items() if i >= j}
+    A, size, scales = safe_range.in_range(A, hermitian)
+    if hermitian:
+        A = dense.whole(eigh_divided.hermitian(A))
     try:
         if np.isnan(now(size)).any():
             raise Failure(NOT_FINITE)
@@ -58,9 +62,10 @@ def _factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> Bundle:
         w, V = eigh_divided.solve(H, vectors, (0, n), how)
     except Failure as failure:
         zeros = [eigh_divided.blank(size, (0, n), columns, A) for _ in "UV"]
-        return [*zeros, constant(size, 0, (n,), A.dtype.char.lower()), code(size, *failure.args)]
+        S = constant(size, 0, (n,), A.dtype.char.lower())
+        return [*zeros, S, code(size, *failure.args), scales]
     both = [dense.regrid(X, (0, n), columns) for X in (dense.product(U, V), V)] if V else []
-    return [*both, magnitudes(w, scale), code(size, 0)]
+    return [*both, magnitudes(w, scale), code(size, 0), scales]
 
 
 def right(F: Factored) -> Tiles:
@@ -92,6 +97,7 @@ def solve(F: Factored, B: list[Value], rcond: float, residuals: bool) -> list[Va
     y = direct = rows(whole, 0, n)
     for k in reversed(range(A.count)):
         direct = substitute(direct, A[0, k], A.columns[k])
+    direct = rescale_rows(direct, F.scales, 0, 1, False)
     x = if_full_rank(direct, _divide(F, y, rcond=rcond, adjoint=False), S, rcond)
     if not residuals:
         return [x]
@@ -104,6 +110,7 @@ def solve_adjoint(F: Factored, B: list[Value], rcond: float) -> list[Value]:
     A, (direct,), x = F.tiles, B, _divide(F, *B, rcond=rcond, adjoint=True)
     if not A.values:
         return [x]
+    direct = rescale_rows(direct, F.scales, 0, 1, False)
     for k in range(A.count):
         direct = substitute_transposed(direct, A[0, k], A.columns[k], "C")
     return qr.expand(F, if_full_rank(direct, x, F.spectrum[0], rcond))

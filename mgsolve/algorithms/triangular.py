@@ -1,9 +1,14 @@
 """Solves with a lower triangular matrix in square tiles."""
 
-from mgsolve.algorithms.factored import Factored, at_once, norm
+from dataclasses import replace
+from functools import partial
+
+from mgsolve.algorithms import safe_range
+from mgsolve.algorithms.factored import Factored, at_once
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.kernels.blas import gemm, trsm
 from mgsolve.kernels.diagonal import triangle
+from mgsolve.kernels.safe_range import rescale_columns
 from mgsolve.kernels.status import first_failure
 
 
@@ -12,8 +17,18 @@ def factor(L: Tiles, unit: bool) -> Factored:
     info = {}
     for k in range(L.count):
         L[k, k], info[k] = triangle(L[k, k], L.rows[k], unit)
-    size = norm(L)
-    return Factored(L, first_failure(size, *info.values()), size)
+    size, scales = safe_range.measure(L, safe_range.screens(L), "columns")
+    return Factored(L, first_failure(size, *info.values()), size, scales=None if unit else scales)
+
+
+def solve_at_any_scale(F: Factored, B: list[Value], trans: str, unit: bool) -> list[Value]:
+    """``solve`` for a triangle from ``factor``, whose tiles are scaled only as they are used."""
+    if unit:
+        return solve(F, B, trans, unit)
+    L = Tiles(F.tiles.rows, F.tiles.columns, F.tiles.dtype, placed=True)
+    for (i, j), tile in F.tiles.values.items():
+        L[i, j] = rescale_columns(tile, F.scales, L.columns[j], 1)
+    return safe_range.solve(replace(F, tiles=L), B, partial(solve, trans=trans), trans != "N")
 
 
 def solve(F: Factored, B: list[Value], trans: str = "N", unit: bool = False) -> list[Value]:

@@ -4,20 +4,39 @@ Each step takes the SVD of A V, and adds the residuals Aᴴ u − s v to V. In e
 block Lanczos bidiagonalization. The tiles become U, and the spectrum is S, Vᴴ and the residuals.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from mgsolve.algorithms import dense
+from mgsolve.algorithms import dense, safe_range
 from mgsolve.algorithms.factored import Factored
 from mgsolve.flow.record import Tiles, Value
 from mgsolve.flow.steering import Bundle, Crew, now, steered
 from mgsolve.kernels import subspace
 from mgsolve.kernels.cuts import block
 from mgsolve.kernels.dense import turn
-from mgsolve.kernels.status import code
+from mgsolve.kernels.safe_range import is_set, is_suspect, rescale
+from mgsolve.kernels.status import code, column_sums
 from mgsolve.kernels.tiles import noise
 
 _BLOCKS_KEPT = 3
 _MOST_STEPS, _PATIENCE = 500, 20
+
+
+class Tolerance(NamedTuple):
+    """Bounds on a residual. It may be ``own`` times its own value, or these times the largest."""
+
+    aim: float
+    enough: float
+    """What passes once the iteration no longer gains."""
+    own: float = 0
+
+    @classmethod
+    def default(cls, m: int, dtype: np.dtype) -> "Tolerance":
+        """√eps of each value, down to the rounding errors of a product with m rows."""
+        eps = float(np.finfo(dtype).eps)
+        return cls(4 * eps, min((50 + 10 * math.sqrt(m)) * eps, math.sqrt(eps)), math.sqrt(eps))
 
 
 def width(k: int, n: int) -> int:
@@ -25,7 +44,7 @@ def width(k: int, n: int) -> int:
     return min(k + max(k // 4, 8), n)
 
 
-def factor(A: Tiles, k: int, tol: float, seed: int, crew: Crew) -> Factored:
+def factor(A: Tiles, k: int, tol: Tolerance, seed: int, crew: Crew) -> Factored:
     like = [Tiles.awaited(A.rows, (0, k), A.dtype), *[None] * 4]
     U, *spectrum, info = steered(
         _factor, [A], like, crew, k=k, tol=tol, seed=seed, thin=not crew.alone
@@ -33,14 +52,17 @@ def factor(A: Tiles, k: int, tol: float, seed: int, crew: Crew) -> Factored:
     return Factored(U, info, spectrum=tuple(spectrum))
 
 
-def _factor(A: Tiles, k: int, tol: float, seed: int, thin: bool) -> Bundle:
+def _factor(A: Tiles, k: int, tol: Tolerance, seed: int, thin: bool) -> Bundle:
     n, size, heights = A.columns[-1], width(k, A.columns[-1]), [b - a for a, b in A.row_spans]
     start = noise(code(A[0, 0], 0, matrices=True), (n, size), A.dtype, seed)
     new, V, kept, history = subspace.fresh(start), list[Value](), 0, list[float]()
     W: list[list[Value]] = [[] for _ in heights]
+    images, scales = _times(A, new, size, thin), None
+    if now(is_suspect(*map(column_sums, images), dtype=A.dtype)):
+        A, _, scales = safe_range.in_range(A)
+        images = _times(A, new, size, thin) if now(is_set(scales)) else images
     while True:
         count = min(kept + size, n)
-        images = _times(A, new, count - kept, thin)
         factors = (subspace.orthogonalize(*old, z) for old, z in zip(W, images, strict=True))
         Q, R = zip(*factors, strict=True)
         kept = min(count, _BLOCKS_KEPT * size)
@@ -51,18 +73,20 @@ def _factor(A: Tiles, k: int, tol: float, seed: int, thin: bool) -> Bundle:
         back = dense.product(A, _leading(U, A, size), "CN", thin=thin)
         r, lengths = subspace.residuals(V[0], S, *back.values.values())
         lengths = subspace.leading(lengths, k)
-        history.append(float(np.fmax.reduce(now(lengths), None, initial=0)))
+        shortfalls = now(subspace.shortfalls(lengths, S, tol.aim, tol.own))
+        history.append(float(np.fmax.reduce(shortfalls, None, initial=0)))
         earlier, latest = history[:-_PATIENCE], history[-_PATIENCE:]
         stuck = earlier and min(latest) > 0.9 * min(earlier)
-        if history[-1] <= tol or count == n or stuck or len(history) == _MOST_STEPS:
+        if history[-1] <= 1 or count == n or stuck or len(history) == _MOST_STEPS:
             break
         new = subspace.fresh(r, *V)
+        images = _times(A, new, min(size, n - kept), thin)
     # A v = s u by construction, but for the rounding errors of all the restarts.
     best, found = block(V[0], (0, n, 0, k)), _leading(U, A, k)
     pairs = zip(_times(A, best, k, thin), found.values.values(), strict=True)
     lengths = subspace.larger(lengths, *(subspace.misses(image, u, S) for image, u in pairs))
-    info = subspace.verdict(info, lengths, tol)
-    return [found, subspace.leading(S, k), turn(best), lengths, info]
+    info = subspace.verdict(info, subspace.shortfalls(lengths, S, tol.enough, tol.own))
+    return [found, rescale(subspace.leading(S, k), scales, -1), turn(best), lengths, info]
 
 
 def _times(A: Tiles, V: Value, count: int, thin: bool) -> list[Value]:

@@ -61,6 +61,25 @@ class Backend(Protocol):
     def adopt(self, array: Array) -> Array:
         """``array`` itself if it lives here, or else a copy that does."""
 
+    def cast(self, a: Array, dtype: Any, *, conjugate: bool = False) -> Array:
+        """``a`` or its conjugate in ``dtype``, copied only if need be. Also outside ``run``.
+
+        CuPy's own operations flush single-precision subnormals to zero. This and ``lascl`` do not.
+        """
+
+    def lascl(self, a: Array, factors: Array, out: Array = None) -> Array:
+        """``a`` times the float64 ``factors``, which broadcast to it, in its own dtype."""
+
+    def scale_into_range(self, a: Array, name: str = "a") -> Any:
+        """Bring each matrix of ``a`` into the safe range, in place, and return a record of how.
+
+        The host does not wait for this, and it allocates nothing. The record is for ``rescale``,
+        and lasts until the next call with the same ``name``.
+        """
+
+    def rescale(self, a: Array, record: Any, power: float, *, upper: bool = False) -> None:
+        """Multiply each matrix, or its ``upper`` triangle, by that power of its recorded scale."""
+
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """A stack of column-major matrices."""
 
@@ -97,7 +116,7 @@ class Backend(Protocol):
         """
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
-        """Screen ``a`` and return a⁻¹b and info, with NaN for a failure. It keeps no factor."""
+        """Screen and scale ``a``, and return a⁻¹b and info, with NaN for a failure."""
 
     def geqrf(self, a: Array) -> Array:
         """Overwrite the m×n ``a`` with R and the reflectors, and return their min(m, n) factors."""

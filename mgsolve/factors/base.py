@@ -23,10 +23,8 @@ from mgsolve.kernels.gate import Gate
 from mgsolve.plan import limits
 from mgsolve.plan.factors import plan
 from mgsolve.plan.grids import most
-from mgsolve.plan.layout import Layout
+from mgsolve.plan.layout import ASK_FOR_LESS, Layout
 from mgsolve.plan.schemes import Scheme
-
-_ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
 
 
 class Factor:
@@ -122,7 +120,7 @@ class Factor:
         layout = self._layout
         tasks = layout.blocks * (len(columns) - 1) * layout.solve_tasks
         size = most(layout.batch) * layout.height * columns[1] * layout.dtype.itemsize
-        advice = _ASK_FOR_LESS if columns[-1] > layout.n else ""
+        advice = ASK_FOR_LESS if columns[-1] > layout.n else ""
         limits.admit(layout, tasks, layout.tile_bytes + size, advice)
         return self._read(label, reader, (sizes(layout.rows), sizes(columns)), layout.dtype)
 

@@ -92,7 +92,7 @@ def _operand(array: da.Array, core: str) -> Operand:
 
 
 def _factor(*chunks: Array, factorize: Factorize, shape: tuple[int, int], dtype: Any) -> Any:
-    given = (checked(a, shape, dtype).astype(dtype, copy=False) for a in chunks)
+    given = (backend_of(a).cast(checked(a, shape, dtype), dtype) for a in chunks)
     return factorize(*map(Tiles.whole, given)).pack()
 
 
@@ -110,7 +110,7 @@ def _solve(
 ) -> Array:
     F = Factored.unpack(values)
     checked(b, (sweep.given[-1], b.shape[-1]), gate.dtype)
-    X, info = sweep(F, [fold(b.astype(gate.dtype, copy=False), F.info.shape, paired)])
+    X, info = sweep(F, [fold(backend_of(b).cast(b, gate.dtype), F.info.shape, paired)])
     x = X[0] if len(X) == 1 else stack(*X)
     return deliver_solution(x, info, origin, b.shape[:-2], b.shape[-1], gate=gate)
 

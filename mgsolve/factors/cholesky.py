@@ -6,7 +6,7 @@ from typing import Any
 import dask.array as da
 
 from mgsolve import checks, operands
-from mgsolve.algorithms import cholesky, triangular
+from mgsolve.algorithms import cholesky, safe_range, triangular
 from mgsolve.factors.solvable import Refinement, Solvable
 from mgsolve.plan import schemes
 
@@ -47,7 +47,8 @@ class Cholesky(Solvable):
     def solve_lower(self, b: Any, trans: str = "N") -> da.Array:
         """L⁻¹ b, or L⁻ᵀ b for ``trans="T"``, or L⁻ᴴ b for ``"C"``."""
         self._require_full("a solve with L")
-        return self._solve(partial(triangular.solve, trans=checks.trans(trans)), b)
+        solver = partial(triangular.solve, trans=checks.trans(trans))
+        return self._solve(partial(safe_range.solve, solver=solver, power=1 / 2), b)
 
     def logdet(self) -> da.Array:
         """log det a"""

@@ -13,7 +13,7 @@ from mgsolve.flow.retile import Source
 from mgsolve.flow.tasks import Route, TaskWriter
 from mgsolve.kernels.compress import compress_group, compress_rows, fit
 from mgsolve.kernels.gate import Gate, deliver_item
-from mgsolve.plan import schemes
+from mgsolve.plan import limits, schemes
 from mgsolve.plan.factors import plan
 
 _FEW_SIDES = 64
@@ -26,11 +26,13 @@ def fit_in_one_pass(a: da.Array, b: da.Array, rcond: float, errors: str) -> list
     if max(a.ndim, b.ndim) > 2 or m <= n or not 0 < k <= max(n, _FEW_SIDES):
         return None
     dtype = checks.working_dtype(a=a, b=b)
-    layout = plan(schemes.SVD, a.chunks, dtype)
+    layout = plan(schemes.SVD, a.chunks, np.result_type(dtype, float))
     if layout.strategy != "tree":
         return None
     rows = 0, *layout.rows[2:]
-    root = fit(*_tree(a, b, rows, k, dtype), n=n, rcond=rcond, vector=b.ndim == 1)
+    cuts = Source(a, rows, (0, n)).cut_count + Source(b, rows, (0, k)).cut_count
+    limits.admit(layout, layout.factor_tasks + cuts)
+    root = fit(*_tree(a, b, rows, k, layout.dtype), n=n, rcond=rcond, vector=b.ndim == 1)
     name = layer_name("lstsq", a.name, b.name, rows, rcond, layout.device)
     tree = TaskWriter(name, layout.device, Route())
     tree.write([root])

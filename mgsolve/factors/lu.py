@@ -91,4 +91,4 @@ def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
     checks.errors(errors)
     layout = plan(schemes.LU, a.chunks, checks.factor_dtype(a, b))
     x = solve_once(a, b, layout, Gate(errors, LU._cause, False, dtype, gpu))
-    return LU(a.astype(layout.dtype), errors=errors).solve(b) if x is None else x
+    return LU(operands.cast(a, layout.dtype), errors=errors).solve(b) if x is None else x

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands
-from mgsolve.algorithms import qr
+from mgsolve.algorithms import qr, safe_range
 from mgsolve.factors.base import Factor
 from mgsolve.factors.store import Sweep
 from mgsolve.flow.retile import sizes
@@ -25,7 +25,7 @@ class QR(Factor):
     _cause = "does not have full rank: diagonal entry {} of R is zero, so it needs mg.lstsq"
     _factorize = staticmethod(qr.factor)
     _read_q = staticmethod(qr.orthogonal)
-    _read_r = staticmethod(qr.triangle)
+    _read_r: Any = staticmethod(qr.triangle)
 
     def __init__(self, a: Any, *, errors: str = "raise") -> None:
         self._start(operands.matrices(a, square=False), self._factorize, errors)
@@ -56,8 +56,9 @@ class QR(Factor):
         conjugate = (letter == "C") != transpose and self._layout.dtype.kind == "c"
         c = operands.transposed(c) if flip else c
         solver = partial(qr.apply, trans="C" if transpose else "N")
-        x = self._solve(solver, c.conj() if conjugate else c)
-        x = x.conj() if conjugate else x
+        solver = partial(safe_range.with_sides_in_range, solver=solver)
+        x = self._solve(solver, operands.cast(c, c.dtype, conjugate))
+        x = operands.cast(x, x.dtype, conjugate)
         return operands.transposed(x) if flip else x
 
     def solve(self, b: Any) -> da.Array:
@@ -68,7 +69,8 @@ class QR(Factor):
                 f"a is {m} × {n}, so it has many solutions and its QR singles out none; use "
                 "mg.lstsq for the one of least norm."
             )
-        return self._sweep(Sweep(qr.solve, self._layout.rows, (0, n), qr.solve_codes), b)
+        solver = partial(safe_range.with_sides_in_range, solver=qr.solve)
+        return self._sweep(Sweep(solver, self._layout.rows, (0, n), qr.solve_codes), b)
 
     def _complete_r(self) -> da.Array:
         return self._triangle(self._layout.rows)

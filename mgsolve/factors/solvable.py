@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands
-from mgsolve.algorithms import condition, mixed
+from mgsolve.algorithms import condition, mixed, safe_range
 from mgsolve.algorithms.banded import Banding
 from mgsolve.algorithms.factored import Solver, solve_identity
 from mgsolve.factors.base import Factor
@@ -52,13 +52,16 @@ class Solvable(Factor):
         self._build([a], partial(mixed.factor, method=method), errors, layout)
 
     def _solve_by(self, solver: Solver, b: Any, trans: str = "N") -> da.Array:
-        return self._refine(b, trans).x if self._method else self._solve(solver, b)
+        if self._method:
+            return self._refine(b, trans).x
+        return self._solve(partial(safe_range.solve, solver=solver, transposed=trans != "N"), b)
 
     def _refine(self, b: Any, trans: str) -> Refinement:
         if not self._method:
             raise ValueError('Only a factor made with precision="mixed" refines; use .solve(b).')
         b, n = operands.right_hand_side(b, self._shape), self._layout.n
         solver = partial(mixed.solve, method=self._method, trans=trans)
+        solver = partial(safe_range.solve, solver=solver)
         both = self._sweep(Sweep(solver, (0, n), (0, n, n + 3), codes=None), b)
         tail = (slice(None),) if b.ndim > 1 else ()
         x, steps, error, fell_back = (both[(..., i, *tail)] for i in (slice(n), n, n + 1, n + 2))
@@ -72,13 +75,18 @@ class Solvable(Factor):
             eye = da.eye(layout.n, chunks=layout.tile or max(layout.n, 1), dtype=layout.dtype)
             x = self._refine(eye, trans).x
         else:
-            x = self._read_columns(
-                "inv", partial(solve_identity, solve=solve_transposed), layout.columns
+            solve = partial(
+                safe_range.solve_in_range, solver=solve_transposed, transposed=trans == "T"
             )
+            x = self._read_columns("inv", partial(solve_identity, solve=solve), layout.columns)
         return operands.transposed(x, conjugate=trans == "C")
 
     def _estimate(self, solve: Solver, solve_adjoint: Solver, allow_singular: bool) -> da.Array:
         layout = self._layout
+        scaled = partial(safe_range.solve_in_range, with_s=False)
+        solve = partial(scaled, solver=solve)
+        # Cholesky's D is a multiple of the identity, and is best applied last.
+        solve_adjoint = partial(scaled, solver=solve_adjoint, transposed=not self._scheme.triangle)
         reader = partial(condition.rcond, solve=solve, solve_adjoint=solve_adjoint)
         limits.admit(
             layout, layout.blocks * layout.solve_tasks * (condition.SOLVES if layout.tile else 1)
@@ -105,7 +113,7 @@ def solve_mixed(kind: Any, a: da.Array, b: da.Array, upper: bool, errors: str) -
     if not (method.attempt and b.size) or sides > max(_FEW_SIDES, n / 256):
         return None
     if a.ndim > 2 or b.ndim > 2 or sides > _FEW_SIDES:
-        a = a.astype(layout.dtype)
+        a = operands.cast(a, layout.dtype)
         a = operands.transposed(a, conjugate=True) if upper else a
         return kind(a, precision="mixed", errors=errors).solve(b)
     gate = Gate(errors, kind._cause, False, dtype, operands.holds_cupy(a) or operands.holds_cupy(b))

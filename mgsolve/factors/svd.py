@@ -9,10 +9,12 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands
-from mgsolve.algorithms import svd, svd_divided
+from mgsolve.algorithms import safe_range, svd, svd_divided
 from mgsolve.algorithms.split import Division
+from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.factors.base import Factor
+from mgsolve.factors.cutoffs import default_cutoff, relative_cutoff
 from mgsolve.factors.store import Sweep
 from mgsolve.flow.retile import sizes
 from mgsolve.plan import schemes
@@ -30,6 +32,8 @@ class SVD(Factor):
     _cause = "has singular values that did not converge (code {})"
     _vectors = True
     _reduced = False
+    _least_dtype: type = np.float32
+    """What the factor is at least as precise as."""
     _full: bool
     _wide: bool
     """A wide matrix is factored as its conjugate transpose."""
@@ -46,7 +50,9 @@ class SVD(Factor):
         )
         checks.errors(errors)
         a = operands.transposed(a, conjugate=True) if self._wide else a
-        layout = plan(self._scheme, a.chunks, checks.working_dtype(a=a))
+        layout = plan(
+            self._scheme, a.chunks, np.result_type(checks.working_dtype(a=a), self._least_dtype)
+        )
         if layout.division:
             factorize = partial(svd_divided.factor, how=Division(*layout.division, layout.crew))
         else:
@@ -72,13 +78,13 @@ class SVD(Factor):
         """The x of least norm among those that minimize ‖b − a x‖.
 
         Singular values up to ``rcond`` times the largest count as zero. The default is
-        max(m, n) · eps.
+        max(m, n) · eps, but no more than the larger of √eps and min(m, n) · eps.
         """
         return self._least_squares(b, rcond, residuals=False)
 
     def rank(self, rcond: float | None = None) -> da.Array:
         """How many singular values ``solve`` keeps. It is -1 for a failed matrix under "nan"."""
-        return count_above(self.S, self._rcond(rcond), relative=True)
+        return count_above(self._scaled_values, self._rcond(rcond), relative=True)
 
     def __dask_tokenize__(self) -> Any:
         return super().__dask_tokenize__(), self._full, self._wide
@@ -87,6 +93,16 @@ class SVD(Factor):
     def _shape(self) -> tuple[int, ...]:
         *batch, m, n = self._layout.shape
         return (*batch, n, m) if self._wide else (*batch, m, n)
+
+    @property
+    def _scaled_values(self) -> da.Array:
+        return self._read(
+            "scaled_values", svd.scaled_values, ((self._layout.n,),), self._real_dtype
+        )
+
+    @property
+    def _scale(self) -> da.Array:
+        return self._read("scale", svd.scale, (), float)
 
     @property
     def _readers(self) -> Any:
@@ -102,17 +118,21 @@ class SVD(Factor):
         return self._read("vh", self._readers.right, core, layout.dtype)
 
     def _rcond(self, rcond: Any) -> float:
-        return checks.rcond(rcond, self._shape, self._layout.dtype)
+        dtype = self._layout.dtype
+        return relative_cutoff(rcond, default_cutoff(self._shape, dtype), dtype)
 
     def _least_squares(self, b: Any, rcond: Any, residuals: bool) -> da.Array:
         """The solution. With ``residuals``, for a tall matrix, one more row holds those."""
         rows, n, cutoff = self._layout.rows, self._layout.n, self._rcond(rcond)
+        edges: tuple[tuple[int, ...], tuple[int, ...]]
         if self._wide:
-            return self._sweep(
-                Sweep(partial(self._readers.solve_adjoint, rcond=cutoff), (0, n), rows), b
-            )
-        solver = partial(self._readers.solve, rcond=cutoff, residuals=residuals)
-        return self._sweep(Sweep(solver, rows, (0, n, n + 1) if residuals else (0, n)), b)
+            solver, edges = partial(self._readers.solve_adjoint, rcond=cutoff), ((0, n), rows)
+        else:
+            solver = partial(self._readers.solve, rcond=cutoff, residuals=residuals)
+            edges = rows, (0, n, n + 1) if residuals else (0, n)
+        solver = partial(svd.unscaled, solver=solver, residuals=residuals)
+        solver = partial(safe_range.with_sides_in_range, solver=solver, squares=residuals)
+        return self._sweep(Sweep(solver, *edges), b)
 
     def _pinv(self, rcond: Any) -> da.Array:
         reader = partial(
@@ -120,6 +140,12 @@ class SVD(Factor):
         )
         result = self._read_columns("pinv", reader, self._layout.columns)
         return result if self._wide else operands.transposed(result, conjugate=True)
+
+
+class DoubleSVD(SVD):
+    """An SVD in double precision whatever the input's, as NumPy takes it for lstsq and pinv."""
+
+    _least_dtype = np.float64
 
 
 class ReducedSVD(SVD):
@@ -150,5 +176,8 @@ def count_above(s: da.Array, bound: Any, relative: bool) -> da.Array:
 def _count_above(chunks: list[Array], bound: Any, relative: bool) -> Array:
     (s,) = chunks
     bound = bound if isinstance(bound, Real) else bound[..., None]
-    count = (s > (bound * s[..., :1] if relative else bound)).sum(-1)
+    if relative:
+        count = (s > bound * s[..., :1]).sum(-1)
+    else:  # On a GPU a comparison in single precision takes subnormals for zero.
+        count = (backend_of(s).cast(s, float) > bound).sum(-1)
     return count - np.isnan(s).any(-1)

@@ -27,4 +27,4 @@ def solve_triangle(
         a = operands.transposed(a, conjugate=trans == "C")
         trans = "T" if trans == "N" else "N"
     factor = Triangle(a, unit, checks.factor_dtype(a, b), errors)
-    return factor._solve(partial(triangular.solve, trans=trans, unit=unit), b)
+    return factor._solve(partial(triangular.solve_at_any_scale, trans=trans, unit=unit), b)

@@ -6,7 +6,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import dask.array as da
-import numpy as np
 
 from mgsolve import checks, operands
 from mgsolve.algorithms import truncated
@@ -31,8 +30,11 @@ class Truncated(Factor):
             raise ValueError(
                 f"k={k!r} is not an option; use an integer from 1 to {most}, a's shorter side."
             )
-        tol = np.finfo(dtype).eps ** 0.5 if tol is None else tol
-        if not (isinstance(tol, Real) and float(tol) > 0):
+        if tol is None:
+            bounds = truncated.Tolerance.default(max(a.shape[-2:]), dtype)
+        elif isinstance(tol, Real) and float(tol) > 0:
+            bounds = truncated.Tolerance(float(tol), float(tol))
+        else:
             raise ValueError(f"tol={tol!r} is not an option; use a positive number, or None.")
         seed = secrets.randbits(64) if seed is None else seed
         if not (_is_whole(seed) and seed >= 0):
@@ -43,7 +45,7 @@ class Truncated(Factor):
         # A block of rows holds its part of the basis many times over, as does the short side.
         basis = 16 * max(layout.height, most) * truncated.width(k, most) * dtype.itemsize
         limits.admit(layout, 0, basis, "Ask for fewer triplets, or for the whole SVD")
-        factorize = partial(truncated.factor, k=int(k), tol=float(tol), seed=int(seed))
+        factorize = partial(truncated.factor, k=int(k), tol=bounds, seed=int(seed))
         self._build([a], partial(factorize, crew=layout.crew), errors, layout)
 
     def arrays(self) -> tuple[da.Array, ...]:

@@ -87,15 +87,19 @@ def last_updates(nodes: list[Node]) -> dict[Node, Node]:
     }
 
 
-def inlined(nodes: list[Node], kept: set[Node]) -> set[Node]:
-    """The calls that need no task of their own where nothing is ever sent or spilled."""
+def inlined(nodes: list[Node], kept: set[Node], alone: bool) -> set[Node]:
+    """The calls that need no task of their own. ``alone`` says that nothing is sent or spilled."""
     readers = Counter(source for node in nodes for source in node.inputs)
-    return {
-        node
-        for node in nodes
-        if getattr(node.function, "inline", False) or (node.small and node.function is getitem)
-        if node not in kept and readers[node] <= 2
-    }
+
+    def is_cheap(node: Node) -> bool:
+        if getattr(node.function, "free", False):
+            return readers[node] == 1
+        inline = getattr(node.function, "inline", False)
+        return (
+            alone and readers[node] <= 2 and (inline or (node.small and node.function is getitem))
+        )
+
+    return {node for node in nodes if is_cheap(node) and node not in kept}
 
 
 def screen_late(urgencies: dict[Node, int], inline: set[Node]) -> None:

@@ -78,6 +78,7 @@ def kernel(
     flops: Callable[..., float] | None = None,
     trim: Callable[..., Any] | None = None,
     inline: bool = False,
+    free: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a pure function on arrays usable on references, which must be passed by position.
 
@@ -86,7 +87,8 @@ def kernel(
     arguments, with each tile's shape in its place; a first tile has the shape of the result. A
     kernel that makes a panel from a column and ``start`` may name the kernel that will ``trim`` its
     results to what the updates need. An ``inline`` kernel is so cheap that on a lone worker each of
-    its readers may run it for itself.
+    its readers may run it for itself. A ``free`` one as a rule returns its first argument, so it
+    always joins the task of a lone reader.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -95,11 +97,11 @@ def kernel(
             if Ref not in map(type, arguments):
                 return function(*arguments, **options)
             node = Node(run_or_record, _detach_small_parts(arguments), options, small)
-            if flops and type(arguments[0]) is Ref:
+            if (flops or free) and type(arguments[0]) is Ref:
                 node.shape = arguments[0].node.shape
             return Ref(node) if outputs == 1 else tuple(Ref(node, i) for i in range(outputs))
 
-        vars(run_or_record).update(flops=flops, trim=trim, inline=inline)
+        vars(run_or_record).update(flops=flops, trim=trim, inline=inline, free=free)
         return run_or_record
 
     return decorate
@@ -120,7 +122,7 @@ def _detach_small_parts(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     whole: list[Node] = []
     later: list[Node] = []
     for x in arguments:
-        if type(x) is Ref and type(x.part) is int:
+        if type(x) is Ref and type(x.part) is int and not x.node.small:
             (later if x.part else whole).append(x.node)
     if not (apart := set(later).difference(whole)):
         return arguments

@@ -51,6 +51,7 @@ class TaskWriter:
         self._device = device
         self._route = route or Route()
         self._job = job if job is not None else name if route else ""
+        self._resumes = job is not None  # A running program may yet refer to any of its calls.
         self._inline: dict[Node, Task] = {}
         self._keys: dict[Node, Any] = {}
         self._outputs: dict[tuple[Node, int], Any] = {}
@@ -73,14 +74,14 @@ class TaskWriter:
     def stored(self, ref: Ref) -> Ref:
         """The same value, for later layers, which know its task only by the key."""
         key = self.key(ref.node)
-        node = Node(key=key, home=ref.node.home, shape=ref.node.shape)
+        node = Node(key=key, small=ref.node.small, home=ref.node.home, shape=ref.node.shape)
         return Ref(self._stored.setdefault(key, node), ref.part)
 
     def _write(self, refs: Iterable[Ref], weight: int) -> None:
         refs = list(refs)
         nodes, route, tasks = ancestry(refs), self._route, self.tasks
         kept = {ref.node for ref in refs}
-        inline = order.inlined(nodes, kept) if route.alone else set()
+        inline = set() if self._resumes else order.inlined(nodes, kept, route.alone)
         if route.workers > 1:
             nodes = order.with_relays(nodes, route.workers)
         homes = order.homes(nodes)
@@ -88,7 +89,7 @@ class TaskWriter:
         urgencies = {} if route.side else order.urgencies(nodes)
         if route.workers > 1:
             urgencies = order.with_look_ahead(urgencies, homes)
-        if inline:
+        if route.alone:
             order.screen_late(urgencies, inline)
         names = {function: self._name(function) for function in {x.function for x in nodes}}
         for node in nodes:

@@ -17,7 +17,9 @@ from mgsolve.kernels.tiles import identity
 def cholesky(a: Array, *, dtype: Any) -> tuple[Array, Array]:
     backend, info = backend_of(a), no_failures(a)
     factor = backend.copy(a, dtype, part="hermitian", info=info)
+    scales = backend.scale_into_range(factor)
     backend.potrf(factor, info)
+    backend.rescale(factor, scales, -1 / 2)
     backend.blank(factor, info)
     return factor, info
 
@@ -25,7 +27,9 @@ def cholesky(a: Array, *, dtype: Any) -> tuple[Array, Array]:
 def lu(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
     backend, info = backend_of(a), no_failures(a)
     factor = backend.copy(a, dtype, info=info)
+    scales = backend.scale_into_range(factor)
     pivots = backend.getrf(factor, info)
+    backend.rescale(factor, scales, -1, upper=True)
     backend.blank(factor, info, singular=False)
     return factor, pivots, info
 
@@ -36,14 +40,13 @@ def solve(a: Array, b: Array, *, dtype: Any) -> tuple[Array, Array]:
 
 
 def qr(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
-    info, k = no_failures(a), min(a.shape[-2:])
-    panel, _, blocks = geqrf(backend_of(a).copy(a, dtype, info=info), 0)
-    q = reflect(identity(info, (0, a.shape[-2], 0, k), dtype), panel, blocks, 0, "N")
-    return blanked(q, info != 0), blanked(upper(panel, 0, k), info != 0), info
+    q, r, info, scales = _scaled_qr(a, dtype)
+    backend_of(a).rescale(r, scales, -1)
+    return blanked(q, info != 0), blanked(r, info != 0), info
 
 
 def eigh(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
-    v, w, info = heevd(a.astype(dtype, copy=False), vectors=True, subset=(0, a.shape[-1]))
+    v, w, info = heevd(backend_of(a).cast(a, dtype), vectors=True, subset=(0, a.shape[-1]))
     return blanked(w, info != 0), blanked(v, info != 0), info
 
 
@@ -53,9 +56,19 @@ def svd(a: Array, *, dtype: Any) -> tuple[Array, Array, Array, Array]:
         v, s, uh, info = svd(a.swapaxes(-1, -2), dtype=dtype)
         return uh.swapaxes(-1, -2), s, v.swapaxes(-1, -2), info
     if m == n:
-        u, s, vh, info = gesvd(a.astype(dtype, copy=False), vectors=True)
+        u, s, vh, info = gesvd(backend_of(a).cast(a, dtype), vectors=True)
     else:
-        q, r, _ = qr(a, dtype=dtype)
-        u, s, vh, info = gesvd(r, vectors=True)
+        q, r, info, scales = _scaled_qr(a, dtype)
+        u, s, vh, info = gesvd(blanked(r, info != 0), vectors=True)
+        backend_of(a).rescale(s[..., None], scales, -1)
         u = backend_of(q).matmul(q, u)
     return blanked(u, info != 0), blanked(s, info != 0), blanked(vh, info != 0), info
+
+
+def _scaled_qr(a: Array, dtype: Any) -> tuple[Array, Array, Array, Any]:
+    """Q, R and info of ``a`` in the safe range, and the back end's record of that scaling."""
+    backend, info, k = backend_of(a), no_failures(a), min(a.shape[-2:])
+    scales = backend.scale_into_range(work := backend.copy(a, dtype, info=info))
+    panel, _, blocks = geqrf(work, 0)
+    q = reflect(identity(info, (0, a.shape[-2], 0, k), dtype), panel, blocks, 0, "N")
+    return q, upper(panel, 0, k), info, scales

@@ -1,7 +1,7 @@
 """The steps between the solves of the condition estimator. Vectors come in blocks of rows.
 
-Every vector that goes into a solve is scaled by min(‖A‖, 1), so that the solution does not overflow
-merely because the matrix is tiny.
+Every vector that goes into a solve is scaled by about √‖A‖, so that neither it nor the solution
+leaves the range merely because the matrix is tiny or huge.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
+from mgsolve.backends.scaling import power_of_two
 from mgsolve.flow.record import kernel
 
 
@@ -52,9 +53,14 @@ def longest(*y: Array) -> Array:
 def reciprocal_condition(norm: Array, info: Array, *lengths: Array) -> Array:
     """1 / (‖A‖ ‖A⁻¹‖), and 0 where a solve broke down or overflowed."""
     xp = backend_of(norm).xp
-    condition = xp.stack(lengths).max(0) * xp.maximum(norm, 1)
+    condition = xp.stack(lengths).max(0) * (norm / _length(norm))
     return xp.where((info == 0) & (condition > 0), 1 / condition, 0)
 
 
 def _scaled(x: Array, norm: Array, dtype: Any) -> Array:
-    return (x * backend_of(norm).xp.minimum(norm, 1)[..., None, None]).astype(dtype, copy=False)
+    return (x * _length(norm)[..., None, None]).astype(dtype, copy=False)
+
+
+def _length(norm: Array) -> Array:
+    xp = backend_of(norm).xp
+    return power_of_two(xp, norm**-0.5, np.float64)

@@ -31,7 +31,8 @@ class Gate:
 @kernel()
 def deliver(value: Array, info: Array, origin: tuple[int, ...], *, gate: Gate) -> Array:
     """``value`` as the user gets it. ``origin`` is this chunk's position in the whole batch."""
-    return move(_screen(value, info, origin, gate), gate.gpu)
+    result = move(_screen(value, info, origin, gate), gate.gpu)
+    return result if result.ndim or gate.gpu else result[()]  # NumPy gives scalars, too.
 
 
 @kernel()
@@ -56,7 +57,7 @@ def deliver_solution(
 
 def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> Array:
     xp = backend_of(value).xp
-    value = xp.asarray(value, gate.dtype)
+    value = backend_of(value).cast(xp.asarray(value), gate.dtype)
     if gate.errors == "ignore":
         return value
     if not info.any():

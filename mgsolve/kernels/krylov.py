@@ -90,11 +90,17 @@ def restart(values: tuple[Array, ...], scales: Scales, *images: Array) -> tuple[
 
 @kernel(outputs=3)
 def conclude(values: tuple[Array, ...], scales: Scales, b: Array) -> tuple[Array, ...]:
-    """x, its residual, and a lower bound on the condition number, which is NaN if x overflows."""
+    """x, its residual, and how much x may magnify rounding errors, which is NaN if x overflows.
+
+    That is a lower bound on the condition number, times what C makes of an error in a small entry.
+    """
     s, xp = _State(*values), backend_of(b).xp
     unit = s.unit.swapaxes(-1, -2)
     x, r = iterate(values, scales) / unit, s.r.swapaxes(-1, -2) / scales[0][..., None] / unit
     bound = scales[2][..., None] * abs(s.x).sum(-1) / xp.maximum(abs(s.b).sum(-1), 0.5)
+    shares = scales[1] / scales[1].max(-1, keepdims=True)
+    weighted = (abs(s.x) * shares[..., None, :]).sum(-1)
+    bound = xp.where(bound == 0, 0, bound * abs(s.x).sum(-1) / weighted)
     bound = xp.where(xp.isfinite(x).all(-2), bound, np.nan)
     return xp.where(xp.isfinite(b).all(-2, keepdims=True), x, np.nan), r, bound
 

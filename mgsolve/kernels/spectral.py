@@ -1,5 +1,8 @@
 """Eigenvalues and singular values of whole square matrices."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from mgsolve.backends import backend_of
@@ -8,6 +11,7 @@ from mgsolve.backends.scaling import power_of_two
 from mgsolve.errors import NOT_FINITE
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.blas import trsm
+from mgsolve.kernels.safe_range import retried
 from mgsolve.kernels.status import no_failures, shifted
 from mgsolve.kernels.tiles import mirrored
 
@@ -24,14 +28,30 @@ def heevd(
     if b is None:
         w, v, info = _eigh(a, vectors, overwrite=False)
     else:
-        a, factor, info = _standard_form(a, b)
+        a, factor, info, of_a, of_b = _standard_form(a, b)
         w, v, codes = _eigh(a, vectors, overwrite=True)
+        backend.rescale(w[..., None], of_b, 1)
+        backend.rescale(w[..., None], of_a, -1)
         info = backend.xp.where(info == 0, codes, info)
     if subset != (0, a.shape[-1]):
         w, v = w[..., slice(*subset)].copy(), backend.copy(v[..., slice(*subset)])
     if b is not None and vectors:
         v = trsm(v, factor, trans="C")
+        backend.rescale(v, of_b, 1 / 2)
     return v, w, info
+
+
+@kernel(outputs=5)
+def gesvd_in_range(a: Array, *, vectors: bool, hermitian: bool) -> tuple[Any, ...]:
+    """``gesvd`` of s a, and then the scales."""
+    routine = partial(gesvd, vectors=vectors, hermitian=hermitian)
+    results, scales = retried(routine, a, largest_values, "hermitian" if hermitian else "full")
+    return *results, scales
+
+
+def largest_values(results: tuple[Array, ...]) -> Array:
+    """Each matrix's largest singular value, from the results of an SVD."""
+    return results[1][..., :1]
 
 
 @kernel(outputs=4)
@@ -45,7 +65,7 @@ def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, .
     work, info = a if hermitian else backend.copy(a), no_failures(a)
     scale = _normalize(work, info)
     u, s, vh = backend.gesvd(work, info, vectors)
-    return u, s / scale[..., None], vh, info
+    return u, backend.lascl(abs(s), 1 / scale[..., None]), vh, info  # LAPACK may give −0.
 
 
 @kernel(small=True)
@@ -61,15 +81,17 @@ def magnitudes(w: Array, scale: Array) -> Array:
     return backend_of(w).xp.where(w < 0, -w, 0) / scale[..., None]
 
 
-def _standard_form(a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """The lower triangle of L⁻¹ a L⁻ᴴ, L, and info, where b = L Lᴴ."""
+def _standard_form(a: Array, b: Array) -> tuple[Any, ...]:
+    """The lower triangle of L⁻¹ a L⁻ᴴ, L, info, and how a and b = L Lᴴ were scaled for that."""
     backend, info = backend_of(a), no_failures(a)
-    work = mirrored(backend.copy(a, part="hermitian", info=info))
-    factor = backend.copy(b, part="hermitian", info=info)
+    work, factor = (backend.copy(x, part="hermitian", info=info) for x in (a, b))
+    scales = backend.scale_into_range(work, "a"), backend.scale_into_range(factor, "b")
+    work = mirrored(work)
     backend.potrf(factor, info)
     backend.trsm(factor, work)
     backend.trsm(factor, work, side="right", trans="C")
-    return backend.copy(work, part="hermitian", out=work), factor, shifted(info, a.shape[-1])
+    backend.copy(work, part="hermitian", out=work)
+    return work, factor, shifted(info, a.shape[-1]), *scales
 
 
 def _eigh(a: Array, vectors: bool, overwrite: bool) -> tuple[Array, Array, Array]:
@@ -79,7 +101,7 @@ def _eigh(a: Array, vectors: bool, overwrite: bool) -> tuple[Array, Array, Array
         return results
     work, info = a if overwrite else backend.copy(a, part="hermitian"), no_failures(a)
     scale = _normalize(work, info)
-    w = backend.heevd(work, info, vectors) / scale[..., None]
+    w = backend.lascl(backend.heevd(work, info, vectors), 1 / scale[..., None])
     return w, work if vectors else backend.empty((*info.shape, 0, 0), a.dtype), info
 
 
@@ -91,9 +113,9 @@ def _normalize(a: Array, info: Array) -> Array:
     backend = backend_of(a)
     xp, sums = backend.xp, backend.column_sums(a)
     norm = sums.max(-1) if sums.size else xp.zeros(info.shape)
-    broken, scale = xp.isnan(norm), power_of_two(xp, norm, a.dtype)
+    broken, scale = xp.isnan(norm), power_of_two(xp, norm, a.dtype).astype(float)
     xp.copyto(info, np.int32(NOT_FINITE), where=broken & (info == 0))
     columns = a.swapaxes(-1, -2)
-    columns *= scale[..., None, None]
+    backend.lascl(columns, scale[..., None, None], columns)
     xp.copyto(columns, 0, where=broken[..., None, None])
     return scale

@@ -60,7 +60,8 @@ def first_failure(norm: Array, *codes: Array) -> Array:
 @kernel(small=True)
 def first_zero(diagonal: Array, start: int = 0) -> Array:
     """The code of a triangle with this diagonal, as trtrs gives it."""
-    xp, zero = backend_of(diagonal).xp, diagonal == 0
+    backend = backend_of(diagonal)
+    xp, zero = backend.xp, backend.cast(diagonal, np.result_type(diagonal.dtype, float)) == 0
     if diagonal.size == 0:
         return xp.zeros(diagonal.shape[:-1], np.int32)
     return xp.where(zero.any(-1), zero.argmax(-1) + start + 1, 0).astype(np.int32)

@@ -74,7 +74,15 @@ def leading(values: Array, k: int) -> Array:
 
 
 @kernel(small=True)
-def verdict(info: Array, lengths: Array, tol: float) -> Any:
-    """``info``, or else how many triplets miss the tolerance."""
-    missed = (~(lengths <= tol)).sum(-1).astype(np.int32)
+def shortfalls(lengths: Array, s: Array, tol: float, own: float) -> Array:
+    """Each residual over its bound: the larger of ``tol`` and ``own`` times s / s₀."""
+    backend, k = backend_of(s), lengths.shape[-1]
+    shares = s[..., :k] / backend.xp.where(s[..., :1] == 0, 1, s[..., :1])
+    return backend.cast(lengths, float) / backend.xp.maximum(own * shares.astype(float), tol)
+
+
+@kernel(small=True)
+def verdict(info: Array, shortfalls: Array) -> Any:
+    """``info``, or else how many triplets miss their bounds."""
+    missed = (~(shortfalls <= 1)).sum(-1).astype(np.int32)
     return backend_of(info).xp.where(info == 0, missed, info)

@@ -25,7 +25,7 @@ def checked(chunk: Array, shape: tuple[int, ...], dtype: Any) -> Array:
 
 def flipped(a: Array) -> Array:
     """aᴴ, which for a real ``a`` is a view."""
-    return (a.conj() if a.dtype.kind == "c" else a).swapaxes(-1, -2)
+    return backend_of(a).cast(a, a.dtype, conjugate=True).swapaxes(-1, -2)
 
 
 @kernel(inline=True)

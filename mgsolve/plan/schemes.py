@@ -29,12 +29,12 @@ class Scheme:
     """For a steered program, how many times the matrix's tiles it holds at most, input included."""
 
 
-CHOLESKY = Scheme(True, 4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(0, 3, 1), views=True)
-TRIANGLE = Scheme(True, 3, factor_tasks=(2, 3, 1), solve_tasks=(0, 5 / 2, 1 / 2))
-LU = Scheme(False, 3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(2, 2), lone_tile=6144)
+CHOLESKY = Scheme(True, 4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(1, 3, 1), views=True)
+TRIANGLE = Scheme(True, 3, factor_tasks=(2, 3, 1), solve_tasks=(1, 5 / 2, 1 / 2))
+LU = Scheme(False, 3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2), lone_tile=6144)
 MIXED_CHOLESKY = replace(CHOLESKY, views=False, solve_tasks=(12,), steered=3)
 MIXED_LU = replace(LU, solve_tasks=(12,), lone_tile=4096, steered=3)
-QR_COLUMNS = Scheme(False, 4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(3, 2))
+QR_COLUMNS = Scheme(False, 4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2))
 QR = replace(QR_COLUMNS, tree=True)
 
 # cuSOLVER's workspace is four times the matrix for eigenvectors, and more for the SVD. The rest is

@@ -18,6 +18,7 @@ from tests.matrices import (
     cholesky_ratio,
     gaussian,
     host,
+    ldexp,
     lu_ratio,
     positive,
     solve_ratio,
@@ -88,6 +89,13 @@ def check_everything(cupy, count, n, dtype):
             assert_qr(part, *results("qr", part))
             assert_svd(part, *results("svd", part))
     assert_allclose(mg.eigvalsh(definite).compute(), np.linalg.eigvalsh(definite), rtol=1e-4)
+    for power in np.finfo(dtype).maxexp - 4, np.finfo(dtype).minexp - 8:
+        extreme, sides, hermitian = (ldexp(x, power, dtype) for x in (a, b, definite / 8 / n))
+        (x,), (lu, _) = results("solve", extreme, sides), results("lu", extreme)
+        assert solve_ratio(ldexp(extreme, -power), x, ldexp(sides, -power)) < THRESHOLD
+        assert abs(np.tril(lu, -1)).max() <= 2
+        lower = ldexp(*results("cholesky", hermitian), -power // 2, dtype)
+        assert cholesky_ratio(ldexp(hermitian, -power), lower) < THRESHOLD
     assert_allclose(mg.slogdet(a).sign.compute(), np.linalg.slogdet(a).sign, rtol=1e-3)
 
 
@@ -123,7 +131,8 @@ def test_blocks_take_several_turns_in_a_bounded_workspace(cupy, force, monkeypat
         (lambda a: mg.solve(a, a[..., :1]), ["solve"]),
         (lambda a: mg.solve(a, a[..., :1], assume_a="pos"), ["cholesky", "substitute"]),
         (mg.inv, ["lu", "substitute"]),
-        (mg.slogdet, ["lu", "determinant", "determinant"]),
+        (mg.slogdet, ["lu", "product", "logarithm"]),
+        (mg.det, ["lu", "product"]),
         (lambda a: mg.qr(a[..., :3]), ["qr"]),
         (mg.eigh, ["eigh"]),
         (lambda a: mg.svd(a[..., :3], full_matrices=False), ["svd"]),
@@ -131,7 +140,7 @@ def test_blocks_take_several_turns_in_a_bounded_workspace(cupy, force, monkeypat
 )
 def test_a_chunk_takes_no_other_pass(cupy, launches, call, kernels):
     dask.compute(call(da.from_array(cupy.asarray(positive((10, 5, 5))), -1, name=False)))
-    assert launches == kernels
+    assert sorted(launches) == sorted(kernels)
 
 
 def test_the_gate_does_not_copy_what_is_already_blank(cupy, monkeypatch):

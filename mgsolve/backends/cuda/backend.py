@@ -11,10 +11,20 @@ from typing import TYPE_CHECKING, Any, get_args
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import fused, halves, lu, products, qr, routines, spectral, tall_lu
+from mgsolve.backends.cuda import (
+    casts,
+    fused,
+    halves,
+    lu,
+    products,
+    qr,
+    routines,
+    spectral,
+    tall_lu,
+)
 from mgsolve.backends.cuda.bindings import guarded
-from mgsolve.backends.cuda.launch import block_size, launch
-from mgsolve.backends.cuda.memory import CACHES, KEPT_BYTES, Borrower
+from mgsolve.backends.cuda.launch import block_per_matrix, block_size, launch
+from mgsolve.backends.cuda.memory import KEPT_BYTES, Borrower, free_shared_caches, from_other_gpu
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
 
@@ -70,9 +80,7 @@ class CudaBackend:
         with cupy.cuda.Device(self._device.ordinal) as device:
             self._context.release()
             gc.collect()
-            for free in CACHES:
-                free()
-            cupy.get_default_memory_pool().free_all_blocks()
+            free_shared_caches()
             free_bytes, total = device.mem_info
         return f"{free_bytes / 2**30:.1f} of the GPU's {total / 2**30:.1f} GiB were free"
 
@@ -91,8 +99,29 @@ class CudaBackend:
         if not on_gpu(array):
             return cupy.asarray(array.astype(array.dtype.newbyteorder("="), copy=False))
         if array.device.id != self._device.ordinal and array.size:
-            return cupy.array(array)
+            return from_other_gpu(array)
         return array
+
+    def cast(self, a: Array, dtype: Any, *, conjugate: bool = False) -> Array:
+        return casts.cast(a, dtype, conjugate)
+
+    def lascl(self, a: Array, factors: Array, out: Array = None) -> Array:
+        return casts.lascl(a, factors, out)
+
+    def scale_into_range(self, a: Array, name: str = "a") -> Any:
+        if not a.size:
+            return None
+        x = Stack(a)
+        shifts = self._context._scratch.device(f"shifts of {name}", 4 * x.count)
+        arguments, options = (x, shifts, x.count, x.m, x.n), block_per_matrix(self._device, x)
+        launch(self._device, "rescale.scale_into_range", x.dtype, *arguments, **options)
+        return shifts
+
+    def rescale(self, a: Array, record: Any, power: float, *, upper: bool = False) -> None:
+        if a.size and record is not None:
+            x = Stack(a)
+            arguments = x, record, x.count, x.m, x.n, round(2 * power), upper
+            launch(self._device, "rescale.rescale", x.dtype, *arguments, items=x.count * x.n)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return cupy.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
@@ -137,7 +166,7 @@ class CudaBackend:
             raise ValueError(f"Cannot copy an array of shape {a.shape} to one of {out.shape}.")
         if a.size == 0:
             return
-        x = Stack(a.astype(out.dtype, copy=False))
+        x = Stack(casts.cast(a, out.dtype))
         head = x.dtype, Stack(out), x, x.count, x.m, x.n
         if order is None and x.down > x.across and min(x.m, x.n) > 32:
             tiles = x.count * -(-x.m // 32) * -(-x.n // 32)
@@ -192,11 +221,15 @@ class CudaBackend:
             pivots = temporary("pivots", factor.shape[:-1], np.int32)
             order = temporary("order", factor.shape[:-1], np.int32)
             self._copy(factor, matrices, info=codes)
+            scales = self.scale_into_range(factor)
             lu.getrf(self._context, Stack(factor), pivots, codes, keep_singular=False)
             self._order_rows(order, pivots)
             self._copy(out, sides, order=order)
+            own = self.scale_into_range(columns := out.swapaxes(-1, -2)[..., None], "b")
             self.trsm(factor, out, unit=True)
             self.trsm(factor, out, lower=False)
+            self.rescale(out, scales, 1)
+            self.rescale(columns, own, -1)
         self.blank(x, info)
         x = x.swapaxes(-1, -2).reshape(*b.shape[:-2], k, n).swapaxes(-1, -2)
         return x, info.reshape(a.shape[:-2])

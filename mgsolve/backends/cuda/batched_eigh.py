@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import routines, safeguard
+from mgsolve.backends.cuda import casts, routines, safeguard
 from mgsolve.backends.cuda.bindings import DATA_TYPE, call, cublas, cusolverDn
 from mgsolve.backends.cuda.launch import block_size, launch
 from mgsolve.backends.cuda.stack import Stack
@@ -29,7 +29,7 @@ def solve(context: Context, a: Array, dtype: np.dtype, vectors: bool) -> tuple[A
         return None
 
     def batched_eigh() -> tuple[Array, ...]:
-        flat = a.astype(dtype, copy=False).reshape(-1, n, n)
+        flat = casts.cast(a, dtype).reshape(-1, n, n)
         w, v, info, failures = _attempt(context, flat, vectors, again=False)
         if failures:
             doubtful = cupy.flatnonzero(info > 0)

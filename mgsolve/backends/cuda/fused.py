@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import batched_eigh, choices
+from mgsolve.backends.cuda import batched_eigh, casts, choices
 from mgsolve.backends.cuda.launch import launch
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.cuda.teams import Kernel, kernel_for
@@ -82,17 +82,21 @@ def substitute(
     return (x,)
 
 
-def determinant(context: Context, factors: Array, pivots: Array = None) -> Results:
-    """log |∏ diagonal|, and given the ``pivots`` of an LU the sign, both in double precision."""
+def determinant(
+    context: Context, factors: Array, pivots: Array = None, *, sign: bool = False
+) -> Results:
+    """log |∏ diagonal|, or given the ``pivots`` of an LU its determinant or just the ``sign``."""
     a = Stack(factors)
     if a.count < choices.fewest("determinant", a.m, a.n):
         return None
-    logarithm, sign = _each(factors, float), None
-    if pivots is not None:
-        pivots, sign = cupy.ascontiguousarray(pivots), _each(factors, np.result_type(a.dtype, "d"))
-    arguments = a, pivots, a.count, a.n, sign, logarithm
-    launch(context.device, "determinant.determinant", a.dtype, *arguments, items=a.count)
-    return (logarithm,) if sign is None else (logarithm, sign)
+    if pivots is None:
+        name, result, arguments = "logarithm", _each(factors, float), list[Any]()
+    else:
+        name, result = "product", _each(factors, a.dtype)
+        arguments = [cupy.ascontiguousarray(pivots), sign]
+    head = context.device, f"determinant.{name}", a.dtype
+    launch(*head, a, a.count, a.n, *arguments, result, items=a.count)
+    return (result,)
 
 
 def qr(context: Context, a: Array, *, dtype: np.dtype) -> Results:
@@ -152,7 +156,7 @@ def _run(context: Context, kernel: Kernel, a: Array, dtype: np.dtype, *results: 
 
 
 def _stack(a: Array, dtype: np.dtype) -> Stack:
-    return Stack(a if a.dtype == dtype else a.astype(dtype))
+    return Stack(a if a.dtype == dtype else casts.cast(a, dtype))
 
 
 def _each(a: Array, dtype: Any, *shape: int) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
+from mgsolve.backends.scaling import any_unsafe, safe_scales
 from mgsolve.errors import NOT_FINITE
 
 
@@ -29,6 +30,29 @@ class HostBackend:
 
     def adopt(self, array: Array) -> Array:
         return array.get(order="A") if on_gpu(array) else np.asarray(array)
+
+    def cast(self, a: Array, dtype: Any, *, conjugate: bool = False) -> Array:
+        with np.errstate(over="ignore"):
+            return (a.conj() if conjugate and a.dtype.kind == "c" else a).astype(dtype, copy=False)
+
+    def lascl(self, a: Array, factors: Array, out: Array = None) -> Array:
+        out = np.empty_like(a) if out is None else out
+        np.multiply(a.real, factors, out=out.real)
+        if a.dtype.kind == "c":  # A complex product would turn an infinite part into NaN.
+            np.multiply(a.imag, factors, out=out.imag)
+        return out
+
+    def scale_into_range(self, a: Array, name: str = "a") -> Any:
+        sizes = np.abs(a).max((-2, -1), initial=0).astype(float)
+        if not any_unsafe(sizes, a.dtype):
+            return None
+        self.rescale(a, scales := safe_scales(np, sizes, a, (-2, -1)), 1)
+        return scales
+
+    def rescale(self, a: Array, record: Any, power: float, *, upper: bool = False) -> None:
+        if record is not None:
+            factors, (m, n) = record[..., None, None] ** power, a.shape[-2:]
+            self.lascl(a, np.where(np.tri(m, n, -1), 1, factors) if upper else factors, a)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return np.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
@@ -89,14 +113,18 @@ class HostBackend:
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
         info = np.zeros(a.shape[:-2], np.int32)
         lu, x = self.copy(a, dtype, info=info), self.copy(b, dtype)
+        scales, columns = self.scale_into_range(lu), x.swapaxes(-1, -2)[..., None]
         if x.size == 0:
             self.getrf(lu, info)
             return x, info
+        own = None if scales is None else self.scale_into_range(columns)
         gesv = get_lapack_funcs("gesv", dtype=x.dtype)
         codes = np.empty(info.size, np.int32)
         for i, (matrix, side) in enumerate(zip(_writable(lu), _writable(x), strict=True)):
             _, _, side[...], codes[i] = gesv(matrix, side, overwrite_a=True, overwrite_b=True)
         _record(info, codes)
+        self.rescale(x, scales, 1)
+        self.rescale(columns, own, -1)
         self.blank(x, info)
         return x, info
 

@@ -72,12 +72,18 @@ void cholesky(i64 count, char* overflow, View input, T* lower, int* info, double
         finish_copies();
         Square& a = space.matrices();
         const auto given = [&](int i, int j) { return i <= j ? hermitian(a, i, j) : T(0); };
-        const bool finite = largest_exponent(given) != NO_EXPONENT;
+        const int exponent = largest_exponent(given);
+        const bool finite = exponent != NO_EXPONENT;
         if (norms) {
             const double norm = one_norm([&](int i, int j) { return hermitian(a, i, j); });
             space.report(norms, finite ? norm : missing<double>());
         }
+        // No step can overflow, but those on a tiny matrix would lose digits to underflow.
+        const auto triangle = [](int i, int j) { return i >= j; };
+        const bool lifted = is_tiny(exponent), any = TEAM > 32 ? lifted : __any_sync(WARP, lifted);
+        if (any) shift_entries(a, lifted ? 2 * MARGIN : 0, triangle);
         const int failure = factor(a), code = finite ? failure : NOT_FINITE;
+        if (any) shift_entries(a, lifted ? -MARGIN : 0, triangle);
         space.report(info, code);
         if (member() == 0) space.vectors() = code;
         __syncthreads();

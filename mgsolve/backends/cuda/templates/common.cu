@@ -47,6 +47,18 @@ template <int COUNT = 32, class V, class Join> V across_lanes(V x, Join join) {
     return x;
 }
 
+// The same across a block of whole warps.
+template <class V, class Join> V across_block(V x, Join join) {
+    __shared__ V shares[32];
+    x = across_lanes(x, join);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = x;
+    __syncthreads();
+    x = shares[0];
+    for (int warp = 1; warp < blockDim.x / 32; ++warp) x = join(x, shares[warp]);
+    return x;
+}
+
 struct Sum {
     template <class V> V operator()(V x, V y) const { return x + y; }
 };

@@ -2,6 +2,7 @@
 
 #include "divisor.cu"
 #include "panels.cu"
+#include "screen.cu"
 
 typedef Matrix<N, PADDED> Square;
 
@@ -193,8 +194,9 @@ void finish_rows(Square& a, const Pivoting& pivoting, int start) {
 // Overwrite this team's matrix, a copy of its one in `input`, with L and U, and return its code.
 //
 // NaN or inf anywhere in a square reaches a pivot. So does an overflow, and only then is it worth
-// looking at the input to tell which it was.
-template <class Space> int factor(const Space& space, const View& input) {
+// looking at the input to tell which it was. The pivots also show a matrix that is `unsafe`: one
+// that should be scaled into the safe range and factored again.
+template <class Space> int factor(const Space& space, const View& input, bool& unsafe) {
     Square& a = space.matrices();
     Pivoting& pivoting = space.vectors();
     int code = 0, exponent = 0;
@@ -223,5 +225,12 @@ template <class Space> int factor(const Space& space, const View& input) {
     }
     if (across_team(broken, Larger())) code = NOT_FINITE;
     if (member() == 0) pivoting.code = code;
+    // Zero matrices are common, and do not deserve a second turn.
+    unsafe = is_huge(exponent) && code != NOT_FINITE;
+    if (is_tiny(exponent)) {
+#pragma unroll 1
+        for (int at = member(); at < N * N && !unsafe; at += TEAM)
+            unsafe = a(at % N, at / N) != T(0);
+    }
     return code;
 }

@@ -16,17 +16,6 @@ Real noise(i64 index) {
     return Real((int)(bits >> 32)) * Real(1.7320508 * 0x1p-31);
 }
 
-template <class V, class Join> V across_block(V x, Join join) {
-    __shared__ V shares[32];
-    x = across_lanes(x, join);
-    __syncthreads();
-    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = x;
-    __syncthreads();
-    x = shares[0];
-    for (int warp = 1; warp < blockDim.x / 32; ++warp) x = join(x, shares[warp]);
-    return x;
-}
-
 // X, at the start of shared memory.
 Real* make_probes(int n) {
     extern __shared__ __align__(16) char bytes[];

@@ -1,5 +1,6 @@
 // What a team finds out about its matrix before it factors it. `entry(i, j)` gives the entries.
 
+#include "safe_range.cu"
 #include "team.cu"
 
 constexpr int UNROLL_LINE = M <= 16 ? M : 8;
@@ -29,4 +30,23 @@ template <class Entry> double one_norm(Entry entry) {
         largest = max(largest, sum);
     }
     return across_team(largest, Larger());
+}
+
+// Multiply by 2 ^ shift the entries of the team's matrix for which `within(i, j)` holds.
+template <class A, class Within> void shift_entries(A& a, int shift, Within within) {
+    sync_team();
+#pragma unroll 1
+    for (int at = member(); at < (shift ? M * N : 0); at += TEAM)
+        if (within(at % M, at / M)) a(at % M, at / M) = a(at % M, at / M) * power_of_two(shift);
+    sync_team();
+}
+
+// Bring the team's matrix into the safe range, and return the shift that did so.
+template <class A> int scale_into_range(A& a) {
+    Exponents found;
+#pragma unroll 1
+    for (int at = member(); at < M * N; at += TEAM) found.include(a(at % M, at / M));
+    found.join([](int x) { return across_team(x, Larger()); });
+    shift_entries(a, found.shift(), [](int, int) { return true; });
+    return found.shift();
 }

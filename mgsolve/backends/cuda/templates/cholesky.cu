@@ -62,6 +62,9 @@ int factor(Square& a) {
     return code;
 }
 
+// Inlined, this rare step would change how the factorization's registers are allocated.
+__noinline__ void shift_triangle(Square& a, int shift) { shift_entries(a, shift, -N, 0); }
+
 // `norms` may be null.
 KERNEL(Space)
 void cholesky(i64 count, char* overflow, View input, T* lower, int* info, double* norms) {
@@ -79,11 +82,10 @@ void cholesky(i64 count, char* overflow, View input, T* lower, int* info, double
             space.report(norms, finite ? norm : missing<double>());
         }
         // No step can overflow, but those on a tiny matrix would lose digits to underflow.
-        const auto triangle = [](int i, int j) { return i >= j; };
-        const bool lifted = is_tiny(exponent), any = TEAM > 32 ? lifted : __any_sync(WARP, lifted);
-        if (any) shift_entries(a, lifted ? 2 * MARGIN : 0, triangle);
+        const bool lifted = is_tiny(exponent), any = in_any_team(lifted);
+        if (any) shift_triangle(a, lifted ? 2 * MARGIN : 0);
         const int failure = factor(a), code = finite ? failure : NOT_FINITE;
-        if (any) shift_entries(a, lifted ? -MARGIN : 0, triangle);
+        if (any) shift_triangle(a, lifted ? -MARGIN : 0);
         space.report(info, code);
         if (member() == 0) space.vectors() = code;
         __syncthreads();

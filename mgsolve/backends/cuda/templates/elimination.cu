@@ -12,7 +12,8 @@ struct Pivoting {
     // What the last panel's swaps come to: where each of its rows of U was, and where the row that
     // stood in that place has gone.
     short sources[PANEL], targets[PANEL];
-    int code;
+    short code;
+    short shift;  // The matrix was multiplied by 2 ^ shift to bring it into the safe range.
 };
 
 // The largest size wins, and among equals the highest row. Sizes compare as their bits do.
@@ -191,12 +192,23 @@ void finish_rows(Square& a, const Pivoting& pivoting, int start) {
     sync_team();
 }
 
+// Bring the team's matrix into the safe range. All of it is read only if its first column and its
+// diagonal are outside that range, as they are when all the entries are.
+void scale_if_unsafe(Square& a, Pivoting& pivoting) {
+    int sample = 0;
+    FOR_EACH_MEMBER(i, 0, N)
+        sample = max(sample, max(stored_exponent(a(i, 0)), stored_exponent(a(i, i))));
+    sample = across_team(sample, Larger());
+    if (member() == 0) pivoting.shift = 0;
+    const bool unsafe = is_tiny(sample) || (is_huge(sample) && sample != NO_EXPONENT);
+    if (in_any_team(unsafe)) scale_into_range(a, unsafe, pivoting.shift);
+}
+
 // Overwrite this team's matrix, a copy of its one in `input`, with L and U, and return its code.
 //
 // NaN or inf anywhere in a square reaches a pivot. So does an overflow, and only then is it worth
-// looking at the input to tell which it was. The pivots also show a matrix that is `unsafe`: one
-// that should be scaled into the safe range and factored again.
-template <class Space> int factor(const Space& space, const View& input, bool& unsafe) {
+// looking at the input to tell which it was.
+template <class Space> int factor(const Space& space, const View& input) {
     Square& a = space.matrices();
     Pivoting& pivoting = space.vectors();
     int code = 0, exponent = 0;
@@ -225,12 +237,5 @@ template <class Space> int factor(const Space& space, const View& input, bool& u
     }
     if (across_team(broken, Larger())) code = NOT_FINITE;
     if (member() == 0) pivoting.code = code;
-    // Zero matrices are common, and do not deserve a second turn.
-    unsafe = is_huge(exponent) && code != NOT_FINITE;
-    if (is_tiny(exponent)) {
-#pragma unroll 1
-        for (int at = member(); at < N * N && !unsafe; at += TEAM)
-            unsafe = a(at % N, at / N) != T(0);
-    }
     return code;
 }

@@ -8,18 +8,16 @@ typedef Workspace<Square, Pivoting> Space;
 KERNEL(Space)
 void lu(i64 count, char* overflow, View input, T* factors, int* swaps, int* info, int* orders,
         double* norms) {
-    Space::for_each_group_with_retry(count, overflow, [&](const Space& space, bool again) {
+    Space::for_each_group(count, overflow, [&](const Space& space) {
         space.each<N, N>(input, [&](const T& entry, int of, int i, int j) {
             space.fetch(space.matrices(of)(i, j), entry);
         });
         finish_copies();
         const double norm =
             norms ? one_norm([&](int i, int j) { return space.matrices()(i, j); }) : 0;
-        bool unsafe;
-        const int shift = again ? scale_into_range(space.matrices()) : 0;
-        const int code = factor(space, input, unsafe);
-        if (again)
-            shift_entries(space.matrices(), -shift, [](int i, int j) { return i <= j; });
+        scale_if_unsafe(space.matrices(), space.vectors());
+        const int code = factor(space, input), shift = space.vectors().shift;
+        if (in_any_team(shift)) shift_entries(space.matrices(), -shift, 0, N);
         space.report(info, code);
         space.report(norms, code == NOT_FINITE ? missing<double>() : norm);
         __syncthreads();
@@ -33,6 +31,5 @@ void lu(i64 count, char* overflow, View input, T* factors, int* swaps, int* info
             space.each<N, 1>(orders, [&](int& entry, int of, int i, int) {
                 entry = space.vectors(of).code < 0 ? i : space.vectors(of).order[i];
             });
-        return unsafe;
     });
 }

@@ -32,21 +32,23 @@ template <class Entry> double one_norm(Entry entry) {
     return across_team(largest, Larger());
 }
 
-// Multiply by 2 ^ shift the entries of the team's matrix for which `within(i, j)` holds.
-template <class A, class Within> void shift_entries(A& a, int shift, Within within) {
+// Multiply by 2 ^ shift the entries (i, j) of the team's matrix with first ≤ j − i ≤ last.
+template <class A> void shift_entries(A& a, int shift, int first = -M, int last = N) {
     sync_team();
 #pragma unroll 1
-    for (int at = member(); at < (shift ? M * N : 0); at += TEAM)
-        if (within(at % M, at / M)) a(at % M, at / M) = a(at % M, at / M) * power_of_two(shift);
+    for (int at = member(); at < (shift ? M * N : 0); at += TEAM) {
+        const int i = at % M, j = at / M;
+        if (first <= j - i && j - i <= last) a(i, j) = a(i, j) * power_of_two(shift);
+    }
     sync_team();
 }
 
-// Bring the team's matrix into the safe range, and return the shift that did so.
-template <class A> int scale_into_range(A& a) {
+// If it is `wanted`, bring the team's matrix into the safe range, and store the shift that did so.
+template <class A> void scale_into_range(A& a, bool wanted, short& shift) {
     Exponents found;
 #pragma unroll 1
-    for (int at = member(); at < M * N; at += TEAM) found.include(a(at % M, at / M));
+    for (int at = member(); at < (wanted ? M * N : 0); at += TEAM) found.include(a(at % M, at / M));
     found.join([](int x) { return across_team(x, Larger()); });
-    shift_entries(a, found.shift(), [](int, int) { return true; });
-    return found.shift();
+    if (member() == 0) shift = found.shift();
+    shift_entries(a, found.shift());
 }

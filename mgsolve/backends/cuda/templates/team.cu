@@ -50,6 +50,11 @@ template <class V, class Join> V across_team(V x, Join join) {
     return across_warps(across_lanes<LANES>(x, join), join);
 }
 
+// Whether any of the teams that synchronize together holds `condition`. They must branch together.
+bool in_any_team(bool condition) {
+    return TEAM == 1 || TEAM > 32 ? condition : __any_sync(WARP, condition);
+}
+
 // A matrix in the workspace. With an odd stride, neither rows nor columns share memory banks.
 template <int ROWS, int COLUMNS, bool ROW_MAJOR = false> struct Matrix {
     static constexpr int LENGTH = ROW_MAJOR ? COLUMNS : ROWS, LINES = ROW_MAJOR ? ROWS : COLUMNS;
@@ -113,30 +118,17 @@ template <class Matrices, class Vectors> struct Workspace {
                                            of * VECTOR_BYTES);
     }
 
-    static Workspace of_group(i64 group, i64 count, char* overflow) {
-        const Workspace space{overflow, group * TEAMS, (int)min(count - group * TEAMS, (i64)TEAMS)};
-        if (space.present < TEAMS) {
-            int* words = reinterpret_cast<int*>(&space.matrices(0));
-            for (int i = threadIdx.x; i < TEAMS * MATRIX_BYTES / 4; i += THREADS) words[i] = 0;
-            __syncthreads();
-        }
-        return space;
-    }
-
     template <class Work> static void for_each_group(i64 count, char* overflow, Work work) {
         FOR_EACH_BLOCK(group, (count + TEAMS - 1) / TEAMS) {
-            work(of_group(group, count, overflow));
+            const Workspace space{overflow, group * TEAMS,
+                                  (int)min(count - group * TEAMS, (i64)TEAMS)};
+            if (space.present < TEAMS) {
+                int* words = reinterpret_cast<int*>(&space.matrices(0));
+                for (int i = threadIdx.x; i < TEAMS * MATRIX_BYTES / 4; i += THREADS) words[i] = 0;
+                __syncthreads();
+            }
+            work(space);
             __syncthreads();
-        }
-    }
-
-    // The same, but a group gets a second turn, work(space, true), if any thread returns true.
-    template <class Work>
-    static void for_each_group_with_retry(i64 count, char* overflow, Work work) {
-        bool again = false;
-        for (i64 group = blockIdx.x; group < (count + TEAMS - 1) / TEAMS;) {
-            again = __syncthreads_or(work(of_group(group, count, overflow), again) && !again);
-            if (!again) group += gridDim.x;
         }
     }
 

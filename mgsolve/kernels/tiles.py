@@ -56,9 +56,10 @@ def load(
 def mirrored(a: Array) -> Array:
     """The Hermitian matrix whose lower triangle is that of ``a``."""
     backend = backend_of(a)
-    full = backend.copy(flipped(backend.copy(a, part="strict")))
-    columns = full.swapaxes(-1, -2)
-    columns += backend.copy(a, part="hermitian").swapaxes(-1, -2)
+    full = backend.copy(a, part="hermitian")
+    # A sum of the two triangles would not do, because CuPy flushes float32's subnormals to zero.
+    below = backend.xp.tri(a.shape[-1], k=-1, dtype=bool)
+    backend.xp.copyto(full.swapaxes(-1, -2), backend.cast(a, a.dtype, conjugate=True), where=below)
     return full
 
 

@@ -3,6 +3,8 @@
 The driver submits what the program has recorded whenever that asks for a number, and holds a future
 for each result to which the program still refers. Its inputs stay known to the scheduler, so Dask
 can make any lost tile again. If the driver itself is lost, Dask runs it again from the start.
+
+The private parts of Dask that are used here are listed in ``runtime/hooks``.
 """
 
 from __future__ import annotations
@@ -20,7 +22,6 @@ from typing import Any
 
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, get_worker, worker_client
-from distributed.utils import thread_state
 
 from mgsolve.flow import order
 from mgsolve.flow.record import FULL_HEIGHT, Home, Ref
@@ -173,8 +174,12 @@ def fetch(results: tuple[Any, ...], done: None, index: int) -> Any:
 
 def _running_task() -> Any:
     """The worker's record of the task that this thread runs, if it is a worker's."""
-    state = getattr(thread_state, "execution_state", None)
-    return state and state["worker"].state.tasks.get(thread_state.key)
+    try:
+        worker = get_worker()
+        key = worker.get_current_task()
+    except (ValueError, KeyError):  # There is no worker, or this thread runs none of its tasks.
+        return None
+    return worker.state.tasks.get(key)
 
 
 def _homes(keys: list[Any], dask_scheduler: Any) -> list[Home | None]:

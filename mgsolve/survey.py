@@ -1,4 +1,7 @@
-"""Which workers a client has, and the GPU of each. Asking never initializes CUDA."""
+"""Which workers a client has, and the GPU of each. Asking never initializes CUDA.
+
+The private parts of Dask and dask-cuda that are read here are listed in ``runtime/hooks``.
+"""
 
 import time
 from contextlib import suppress

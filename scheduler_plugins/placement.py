@@ -9,6 +9,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState
 
+from scheduler_plugins.hooks import keep_from_stealing
 from scheduler_plugins.keys import Place
 
 
@@ -55,14 +56,12 @@ class Placement(SchedulerPlugin):
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if not self._placed or finish not in ("processing", "forgotten"):
             return
-        task, stealing = self._scheduler.tasks[key], self._scheduler.extensions.get("stealing")
+        task = self._scheduler.tasks[key]
         if finish == "forgotten":
             self._placed.pop(task, None)
-        elif stealing and task in self._placed:
+        elif task in self._placed:
             # An idle worker would steal the task, and with it its tile, away from home.
-            stealing.remove_key_from_stealable(task)
-            # Dask would offer it again on learning how long the tasks of its name take.
-            stealing.unknown_durations.get(task.prefix.name, set()).discard(task)
+            keep_from_stealing(self._scheduler, task)
 
     def _rehouse(self) -> None:
         """Released tasks get homes too, because a lost tile is made again by them."""

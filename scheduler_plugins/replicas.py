@@ -8,6 +8,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.active_memory_manager import ReduceReplicas, Suggestion, SuggestionGenerator
 from distributed.scheduler import TaskState, WorkerState
 
+from scheduler_plugins.hooks import replace_reduce_replicas
 from scheduler_plugins.keys import Place
 
 
@@ -19,11 +20,7 @@ class Replicas(SchedulerPlugin):
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        manager = scheduler.extensions.get("amm")
-        for policy in list(manager.policies if manager else ()):
-            if manager and type(policy) is ReduceReplicas:
-                manager.policies.discard(policy)
-                manager.add_policy(_ReduceOtherReplicas())
+        replace_reduce_replicas(scheduler, _ReduceOtherReplicas)
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         place = Place.of(key) if (start, finish) == ("processing", "memory") else None

@@ -9,6 +9,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskGroup, TaskState
 from distributed.spans import Span
 
+from scheduler_plugins.hooks import SpanRegistry
 from scheduler_plugins.keys import Place
 from scheduler_plugins.ledger import ENTRIES
 
@@ -30,16 +31,14 @@ class Spans(SchedulerPlugin):
     async def start(self, scheduler: Scheduler) -> None:
         self._calls: dict[str, set[tuple[Span, TaskGroup]]] = {}
         self._old: set[tuple[Span, TaskGroup]] = set()
-        self._extension: Any = scheduler.extensions.get("spans")
-        if self._extension:
-            self._heartbeat, self._extension.heartbeat = self._extension.heartbeat, self._hear
+        self._registry: Any = SpanRegistry.of(scheduler)
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **_: Any) -> None:
-        if not self._extension or not any(map(Place.of, tasks)):
+        if not self._registry or not any(map(Place.of, tasks)):
             return
-        spans, made, call = self._extension.spans, dict[str, Span](), str(uuid.uuid4())
+        made, call = dict[str, Span](), str(uuid.uuid4())
         groups = {scheduler.tasks[key].group for key in tasks}
-        given = {(spans[group.span_id], group) for group in groups if group.span_id}
+        given = {(self._registry.span_of(group), group) for group in groups if group.span_id}
         for key in tasks:
             if (place := Place.of(key)) and place.job:
                 span = self._enter(task := scheduler.tasks[key], place.job, made)
@@ -56,12 +55,12 @@ class Spans(SchedulerPlugin):
             self._leave(span, group)
 
     def _enter(self, task: TaskState, job: str, made: dict[str, Span]) -> Span:
-        span, label = self._extension.spans[task.group.span_id], _PREFIX + job.partition("-")[0]
+        span, label = self._registry.span_of(task.group), _PREFIX + job.partition("-")[0]
         if span.name[-1] != label:
             if job not in made:
                 outer = span.annotation or {"name": (), "ids": ()}
                 names, ids = (*outer["name"], label), (*outer["ids"], str(uuid.uuid4()))
-                made[job] = self._extension._ensure_span(names, ids)
+                made[job] = self._registry.add(names, ids)
             span.groups.discard(task.group)
             span = made[job]
             span.groups.add(task.group)
@@ -71,15 +70,6 @@ class Spans(SchedulerPlugin):
 
     def _leave(self, span: Span, group: TaskGroup) -> None:
         """The last group to leave a span takes the span with it."""
-        extension = self._extension
         span.groups.discard(group)
-        if span.groups or span.children or not extension.spans.pop(span.id, None):
-            return
-        (span.parent.children if span.parent else extension.root_spans).remove(span)
-        extension.spans_search_by_name[span.name].remove(span)
-        for tag in span.name:
-            extension.spans_search_by_tag[tag].remove(span)
-
-    def _hear(self, worker: Any, data: dict[tuple[Any, ...], float]) -> None:
-        """A late heartbeat may tell of a span that is gone, for which Dask would raise."""
-        self._heartbeat(worker, {x: y for x, y in data.items() if x[1] in self._extension.spans})
+        if not span.groups and not span.children:
+            self._registry.discard(span)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,12 +11,13 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster
 from distributed.core import Status
-from distributed.deploy import Cluster
 
 import scheduler_plugins
 from mgsolve import settings, survey
 from mgsolve.backends.cuda import driver, nvml
 from mgsolve.runtime import transport
+from mgsolve.runtime.hooks import client as hooks
+from mgsolve.runtime.hooks import report
 from mgsolve.runtime.worker import UNPIN, Caretaker, Serializer
 
 _LOOPBACK = "127.0.0.1"
@@ -67,12 +68,12 @@ def cluster(**options: Any) -> Client:
     use_gpus = device == "gpu" or (device == "auto" and nvml.visible())
     workers = _gpu_cluster(options) if use_gpus else _cpu_cluster(options)
     _wait_for_restarts(workers)
-    try:
+    with ExitStack() as on_failure:
+        on_failure.callback(workers.close)
         client = _OwningClient(workers)
+        on_failure.callback(Client.close, client)
         _install(client, _share(options.get("device_memory_limit")))
-    except BaseException:
-        workers.close()
-        raise
+        on_failure.pop_all()
     return client
 
 
@@ -80,7 +81,9 @@ def setup(client: Client) -> Any:
     """Install mgsolve's plugins on the scheduler and on all workers, later ones too.
 
     mgsolve must be installed on the scheduler and the workers. Await it for an asynchronous client.
-    It warns if several workers compute on one GPU.
+    It warns if several workers compute on one GPU. If a private part of Dask, dask-cuda or UCXX
+    that mgsolve relies on is missing, it names that in a warning, or in a ``RuntimeError`` if the
+    GPU's memory limit or the plugins cannot do without it.
     """
     if not isinstance(client, Client):
         raise TypeError(
@@ -93,8 +96,10 @@ def setup(client: Client) -> Any:
 def _install(client: Client, share: float) -> Any:
     plugins: list[Any] = [*scheduler_plugins._all(), Serializer(), Caretaker(share)]
     asynchronous, device = client.asynchronous, settings.device()
+    missing = hooks.missing(client, owns_cluster=isinstance(client, _OwningClient))
 
     async def register() -> None:
+        await report.check(client, missing)
         for plugin in plugins:
             await client.register_plugin(plugin)
         found = await survey.renew(client, follow=asynchronous)
@@ -133,14 +138,11 @@ def _wait_for_restarts(cluster: Any) -> None:
         if name in cluster.workers and cluster.workers[name].status == Status.closed:
             del cluster.workers[name]
 
-    def update(op: str, message: Any) -> None:
-        if op == "remove":
-            name = cluster.scheduler_info["workers"][message]["name"]
-            delay = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
-            cluster.loop.call_later(delay, forget_if_closed, name)
-        Cluster._update_worker_status(cluster, op, message)
+    def look_again_later(name: Any) -> None:
+        delay = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+        cluster.loop.call_later(delay, forget_if_closed, name)
 
-    cluster._update_worker_status = update
+    hooks.on_lost_worker(cluster, look_again_later)
 
 
 def _gpu_cluster(options: dict[str, Any]) -> LocalCluster:

@@ -3,13 +3,12 @@
 from typing import Any
 
 import cupy
-from dask_cuda.plugins import RMMSetup, enable_rmm_memory_for_library
 from distributed import Worker
 
 from mgsolve import survey
 from mgsolve.backends.cuda.memory import CACHES
 from mgsolve.runtime import pinned
-from mgsolve.runtime.tier import DeviceTier
+from mgsolve.runtime.hooks import worker as hooks
 
 _SMALL = 1 << 20
 _CACHED_SHARE = 1 / 8  # of the limit, that free blocks may take beyond it
@@ -23,25 +22,18 @@ class DeviceMemory:
     """
 
     def __init__(self, worker: Worker, share: float) -> None:
-        self._worker = worker
         self._large, self._small = cupy.get_default_memory_pool(), cupy.cuda.MemoryPool()
-        store: Any = worker.data
-        old = store.device_buffer
         card = survey.card(worker, share)
-        limit = (card and card.limit) or old.n
-        for plugin in worker.plugins.values():
-            if isinstance(plugin, RMMSetup) and plugin.initial_pool_size:
-                enable_rmm_memory_for_library("cupy")
-                if plugin.maximum_pool_size:
-                    limit = min(limit, int(share * plugin.maximum_pool_size))
-        self.tier = DeviceTier(old.slow, limit, self._large.used_bytes, self._busy)
-        store.device_buffer, store.device = self.tier, self.tier.fast
-        while old.fast.d:
-            self.tier.update([old.fast.d.popitem()])
+        limit = (card and card.limit) or hooks.device_limit(worker)
+        for maximum in hooks.adopt_rmm_pools(worker):
+            limit = min(limit, int(share * maximum))
+        self.tier = hooks.replace_device_buffer(worker, limit, self._large.used_bytes)
         pinned.POOL.lock = _lock_pages
         CACHES.extend([lambda: self.tier.make_room(1 << 60), self.trim])
         if cupy.cuda.get_allocator() == self._large.malloc:
             cupy.cuda.set_allocator(self._allocate)
+        # Otherwise each transfer allocates and frees with the driver, unseen by the memory limit.
+        hooks.receive_into(worker, lambda nbytes: cupy.empty(nbytes, "u1"))
 
     def prefetch(self, keys: list[Any]) -> None:
         for key in keys:
@@ -67,10 +59,6 @@ class DeviceMemory:
         except MemoryError:
             self.trim()
             return pool.malloc(nbytes)
-
-    def _busy(self) -> set[Any]:
-        running = tuple(self._worker.state.executing)
-        return {source.key for task in running for source in tuple(task.dependencies)}
 
 
 def _lock_pages(nbytes: int) -> Any:

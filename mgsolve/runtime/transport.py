@@ -1,11 +1,8 @@
 """UCX between the GPUs of one machine."""
 
 import os
-import sys
 from importlib.util import find_spec
 from typing import Any
-
-from distributed import Worker
 
 _MAPPED_SHARE = 1 / 16  # of a GPU's memory, that its peers may keep alive between them
 
@@ -27,11 +24,3 @@ def choose(options: dict[str, Any], count: int, memory: int) -> None:
         if options["host"] == "127.0.0.1":
             # Its listeners take no address, but they refuse what comes in on any other device.
             os.environ.setdefault("UCX_NET_DEVICES", "lo")
-
-
-def receive_into_cupy(worker: Worker) -> None:
-    """Otherwise each transfer allocates and frees with the driver, unseen by the memory limit."""
-    import cupy
-
-    if worker.address.startswith("ucx") and (ucxx := sys.modules.get("distributed_ucxx.ucxx")):
-        vars(ucxx)["device_array"] = lambda nbytes: cupy.empty(nbytes, "u1")

@@ -11,7 +11,9 @@ from tornado.ioloop import PeriodicCallback
 
 from mgsolve.backends.cuda import driver
 from mgsolve.errors import DeviceError
-from mgsolve.runtime import pinned, serializer, transport
+from mgsolve.runtime import pinned, serializer
+from mgsolve.runtime.hooks import report
+from mgsolve.runtime.hooks import worker as hooks
 from mgsolve.survey import DEVICE_TARGET
 from scheduler_plugins.ledger import GPU_METRIC
 from scheduler_plugins.pacing import PREFETCH
@@ -51,12 +53,12 @@ class Caretaker(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         self._worker, self._memory, self._last_task = worker, None, time.monotonic()
         self._leaving = False
+        complete = _has_essential_hooks(worker)
         worker.metrics[GPU_METRIC] = _gpu_name
-        if hasattr(getattr(worker.data, "device_buffer", None), "n"):
+        if complete and hooks.has_device_limit(worker):
             from mgsolve.runtime.device_memory import DeviceMemory
 
             self._memory = DeviceMemory(worker, self._share)
-            transport.receive_into_cupy(worker)
             worker.stream_handlers[PREFETCH] = self._memory.prefetch
             worker.metrics[PREFETCH] = lambda _: True
         worker.handlers[UNPIN] = self._unpin
@@ -68,7 +70,7 @@ class Caretaker(WorkerPlugin):
         if finish == "error" and (fault := driver.fault()):
             # mgsolve's task has most likely met somebody else's fault. If the worker dies before it
             # reports the error, the scheduler runs that task again. Any other task's error stands.
-            ours = DeviceError.__name__ in self._worker.state.tasks[key].exception_text
+            ours = DeviceError.__name__ in hooks.error_text(self._worker, key)
             self._leave(fault, at_once=ours)
 
     def _tick(self) -> None:
@@ -76,12 +78,10 @@ class Caretaker(WorkerPlugin):
         if fault := driver.fault():
             self._leave(fault, at_once=False)
         elif self._memory:
-            idle = 0 if worker.state.executing else time.monotonic() - self._last_task
-            limit = worker.memory_manager.memory_limit
-            crowded = limit and worker.monitor.get_process_memory() > _CROWDED * limit
+            idle = 0 if hooks.is_executing(worker) else time.monotonic() - self._last_task
             if idle > _IDLE_DEVICE:
                 self._memory.trim()
-            if idle > _IDLE_HOST or crowded:
+            if idle > _IDLE_HOST or hooks.host_memory_exceeds(worker, _CROWDED):
                 pinned.POOL.clear()
 
     async def _unpin(self) -> None:
@@ -99,16 +99,26 @@ class Caretaker(WorkerPlugin):
         elif at_once:
             os._exit(1)
         elif first:
-            worker.state.running = False  # It starts no more tasks.
+            hooks.start_no_more_tasks(worker)
             worker.loop.add_callback(self._exit_when_quiet)
 
     async def _exit_when_quiet(self) -> None:
         """The error of the task that caused the fault must get out, or it would be run again."""
         deadline = time.monotonic() + _LAST_WORDS
-        while self._worker.state.executing and time.monotonic() < deadline:
+        while hooks.is_executing(self._worker) and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         await asyncio.sleep(0.5)
         os._exit(1)
+
+
+def _has_essential_hooks(worker: Worker) -> bool:
+    """Check a worker that may have joined after ``mg.setup``, and warn its clients if it fails."""
+    lacking = [entry for entry in hooks.missing(worker) if entry.essential]
+    if lacking:
+        message = report.describe({entry: [f"the worker {worker.address}"] for entry in lacking})
+        logger.error(message)
+        worker.log_event("warn", message)
+    return not lacking
 
 
 def _gpu_name(worker: Worker) -> str | None:

@@ -129,9 +129,10 @@ def test_least_squares(device, shape, rank):
     with tiles(5):
         x, residuals, found, _, inverse = results([*mg.lstsq(a, b, 1e-12), mg.pinv(a, 1e-12)])
         assert host(mg.matrix_rank(a)) == found == rank
-    assert_allclose(inverse, np.linalg.pinv(a, 1e-12), atol=1e-11)
-    assert_allclose(x, inverse @ b, atol=1e-11)
-    assert_allclose(residuals, (abs(b - a @ x) ** 2).sum(0)[: len(residuals)])
+    assert_allclose(inverse, np.linalg.pinv(a, 1e-12), atol=1e-11, strict=True)
+    assert_allclose(x, inverse @ b, atol=1e-11, strict=True)
+    squares = (abs(b - a @ x) ** 2).sum(0) if shape[0] > shape[1] else np.empty(0)
+    assert_allclose(residuals, squares, strict=True)
 
 
 def test_the_planner_keeps_the_single_call_whenever_it_fits():

@@ -5,6 +5,7 @@ import re
 import dask
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.processes import ROOT
 
@@ -24,9 +25,15 @@ def run(code):
 
 def test_the_readme(device):
     (code,) = examples(ROOT / "README.md")
+    assert re.search(r"assert .*a @ x", code), "the example checks its residual"
     names = run(code)
-    assert np.isfinite(names["x"]).all()
-    assert not names["info"].any()
+    a, stack = dask.compute(names["a"], names["stack"])
+    assert_allclose(a @ names["x"], np.ones(3000), atol=1e-8, strict=True)
+    # Some of so many random matrices are ill-conditioned, so the residual is relative to y.
+    y = names["y"]
+    residuals = abs(np.einsum("kij,kj->ki", stack, y) - 1).max(1)
+    assert (residuals < 1e-13 * abs(y).max(1)).all()
+    assert_array_equal(names["info"], np.zeros(100_000, np.int32), strict=True)
 
 
 @pytest.mark.parametrize(

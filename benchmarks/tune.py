@@ -60,12 +60,12 @@ def build(routine, dtype, n, shape, capability, shared_bytes):
 
 
 def substitute(lower, b):
-    from mgsolve.algorithms import cholesky
-    from mgsolve.algorithms.factored import Factored
-    from mgsolve.flow.record import Tiles
+    from mgsolve.algorithms.cholesky import CholeskyFactors
+    from mgsolve.algorithms.dispatch import solve_cholesky
+    from mgsolve.flow.tiles import Tiles
 
-    factor, backend = Factored(Tiles.whole(lower), None), mg.Context.current()._backend
-    return *backend.run(lambda: cholesky.solve(factor, [b]), wait=False), None
+    factor, backend = CholeskyFactors(Tiles.whole(lower), None, None), mg.Context.current()._backend
+    return *backend.run(lambda: solve_cholesky(factor, [b]), wait=False), None
 
 
 def nanoseconds(routine, given, shape):

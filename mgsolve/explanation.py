@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dask.base import unpack_collections
+from dask.highlevelgraph import HighLevelGraph
 from dask.utils import format_bytes
 
 from mgsolve import display
 from mgsolve.plan.factors import watch
+from mgsolve.plan.variants import Tiling
 from mgsolve.runtime.homes import tile_map
 
 _MAP, _MOST_PRINTED = "the worker of each tile", 24
@@ -84,9 +86,10 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
             "then its arguments, as in explain(mg.LU, a)."
         )
     layout, given = layouts[0], _layers((args, kwargs))
+    height = layout.height if layout.storage.tiling is Tiling.ROWS else None
     return Plan(
-        strategy=layout.label,
-        tile_size={"blocked": layout.columns[1], "tree": layout.height}.get(layout.strategy),
+        strategy=layout.variant.name,
+        tile_size=layout.columns[1] if layout.blocked else height,
         task_count=sum(len(layer) for name, layer in _layers(result).items() if name not in given),
         peak_bytes=layout.peak_bytes,
         workers=layout.capacity.workers,
@@ -98,4 +101,5 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
 def _layers(values: Any) -> dict[str, Any]:
     collections, _ = unpack_collections(values)
     graphs = (collection.__dask_graph__() for collection in collections)
-    return {name: layer for graph in graphs for name, layer in getattr(graph, "layers", {}).items()}
+    layered = (graph.layers for graph in graphs if isinstance(graph, HighLevelGraph))
+    return {name: layer for layers in layered for name, layer in layers.items()}

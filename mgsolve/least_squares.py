@@ -8,9 +8,9 @@ import numpy as np
 
 from mgsolve import checks, operands
 from mgsolve.factors.compressed import fit_in_one_pass
-from mgsolve.factors.cutoffs import numpys_cutoff, relative_cutoff
+from mgsolve.factors.cutoffs import count_above, numpys_cutoff, relative_cutoff
 from mgsolve.factors.missing import each_column_alone
-from mgsolve.factors.svd import DoubleSVD, SingularValues, count_above
+from mgsolve.factors.svd import DoubleSVD, SingularValues
 
 _UNSET: Any = object()
 _DOUBLE = np.dtype(np.float64)

@@ -12,13 +12,12 @@ import dask.array as da
 from mgsolve import checks, operands
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.eigh import Eigenvalues, Eigh
-from mgsolve.factors.lu import LU, SlogdetResult, solve_general
+from mgsolve.factors.lu import LU, SlogdetResult
 from mgsolve.factors.polar import Polar
 from mgsolve.factors.qr import QR, RawQR, ReducedQR
-from mgsolve.factors.solvable import solve_mixed
 from mgsolve.factors.svd import SVD, ReducedSVD, SingularValues
-from mgsolve.factors.triangular import solve_triangle
 from mgsolve.factors.truncated import Truncated
+from mgsolve.systems import solve_general, solve_mixed, solve_triangle
 
 
 class QRResult(NamedTuple):
@@ -74,11 +73,10 @@ def solve(
     upper = not checks.flag("lower", lower)
     a, b = _system(a, b)
     checks.precision(precision)
-    if precision == "mixed":
-        kind, flip = (Cholesky, upper) if assume_a == "pos" else (LU, False)
-        if (x := solve_mixed(kind, a, b, flip, errors)) is not None:
-            return x
-    if assume_a == "pos":
+    definite = assume_a == "pos"
+    if precision == "mixed" and (x := solve_mixed(a, b, definite, upper, errors)) is not None:
+        return x
+    if definite:
         return Cholesky(operands.cast(a, checks.factor_dtype(a, b)), upper, errors=errors).solve(b)
     return operands.as_columns(b, lambda b: solve_general(a, b, errors))
 

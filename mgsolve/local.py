@@ -6,52 +6,51 @@ the batch's shape, and the failed matrices' results are NaN. On a GPU the result
 CuPy's current stream.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from dask.base import is_dask_collection
 
 from mgsolve import checks
-from mgsolve.backends import backend_of, with_second_chance
 from mgsolve.backends.protocol import Array, on_gpu
 from mgsolve.flow.containers import in_memory, members, unwrapped
 from mgsolve.kernels import drivers
+from mgsolve.kernels.fused import run_fused_or
 
 __all__ = ["cholesky", "eigh", "lu", "qr", "solve", "svd"]
 
 
 def cholesky(a: Any) -> tuple[Array, Array]:
     """``L, info`` with a = L Lᴴ. Only the lower triangle of ``a`` is read."""
-    return _run(drivers.cholesky, a=_matrices(a, square=True))
+    return _run("cholesky", drivers.cholesky, a=_matrices(a, square=True))
 
 
 def lu(a: Any) -> tuple[Array, Array, Array]:
     """``lu, piv, info``, as from ``scipy.linalg.lu_factor``. A singular matrix keeps its LU."""
-    return _run(drivers.lu, a=_matrices(a, square=False))
+    return _run("lu", drivers.lu, a=_matrices(a, square=False))
 
 
 def solve(a: Any, b: Any) -> tuple[Array, Array]:
     """``x, info`` with a x = b, broadcast as in NumPy. ``info`` has a's batch shape."""
     a, b = _matrices(a, square=True), _array("b", b)
     checks.right_hand_side(a.shape, b.shape)
-    x, info = _run(drivers.solve, a=a, b=b[:, None] if b.ndim == 1 else b)
+    x, info = _run("solve", drivers.solve, a=a, b=b[:, None] if b.ndim == 1 else b)
     return x[..., 0] if b.ndim == 1 else x, info
 
 
 def qr(a: Any) -> tuple[Array, Array, Array]:
     """``Q, R, info`` with a = Q R, reduced."""
-    return _run(drivers.qr, a=_matrices(a, square=False))
+    return _run("qr", drivers.qr, a=_matrices(a, square=False))
 
 
 def eigh(a: Any) -> tuple[Array, Array, Array]:
     """``w, V, info`` with a = V diag(w) Vᴴ and w ascending. Only the lower triangle is read."""
-    return _run(drivers.eigh, a=_matrices(a, square=True))
+    return _run("eigh", drivers.eigh, a=_matrices(a, square=True))
 
 
 def svd(a: Any) -> tuple[Array, Array, Array, Array]:
     """``U, S, Vh, info`` with a = U diag(S) Vh, reduced, and S descending."""
-    return _run(drivers.svd, a=_matrices(a, square=False))
+    return _run("svd", drivers.svd, a=_matrices(a, square=False))
 
 
 def _array(name: str, value: Any) -> Array:
@@ -71,18 +70,5 @@ def _matrices(value: Any, square: bool) -> Array:
     return a
 
 
-def _run(driver: Callable[..., Any], **operands: Array) -> Any:
-    dtype, arrays = checks.working_dtype(**operands), list(operands.values())
-    backend = backend_of(next(filter(on_gpu, arrays), arrays[0]))
-
-    def attempt() -> Any:
-        if results := backend.fused(driver.__name__, *arrays, dtype=dtype):
-            return results
-
-        @functools.wraps(driver)
-        def work() -> Any:
-            return driver(*map(backend.adopt, arrays), dtype=dtype)
-
-        return backend.run(work, wait=False)
-
-    return with_second_chance(backend, attempt)
+def _run(routine: str, driver: Callable[..., Any], **operands: Array) -> Any:
+    return run_fused_or(routine, driver, list(operands.values()), checks.working_dtype(**operands))

@@ -1,9 +1,22 @@
-"""What mgsolve says of a task in its key. ``mgsolve/flow/tasks.py`` writes it."""
+"""The format of mgsolve's task keys, which say where and how soon each task should run.
+
+A key is a name, a mark, and then the fields of a ``Place``. Dask's optimizer drops annotations and
+renames fused tasks, but it leaves all of a key after the name alone.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
+
+FULL_HEIGHT = -1
+"""The row in the home of a block column."""
+
+NOWHERE = -1, -1
+"""The row and the column of a task without a home."""
+
+STEERS = -1
+"""The flops of a task that runs a steered program, and cannot know them beforehand."""
 
 _MARK = "mgsolve"
 
@@ -23,6 +36,9 @@ class Place(NamedTuple):
     flops: int
     job: str
     """The factorization's name, or empty for a task that only uses a factor."""
+
+    def key(self, name: str) -> tuple[Any, ...]:
+        return name, _MARK, *self
 
     @classmethod
     def of(cls, key: Any) -> Place | None:
@@ -57,4 +73,4 @@ def flops(task: Any) -> int:
     if task.has_subgraph():
         return sum(map(flops, task.args[0].values()))
     place = Place.of(task.key)
-    return place.flops if place else 0
+    return max(place.flops, 0) if place else 0

@@ -36,7 +36,7 @@ def calls(monkeypatch, device):
 
     def fused(self, name, *args, fused=backend.fused, **kwargs):
         results = fused(self, name, *args, **kwargs)
-        counts.update([name] if results and name in ("cholesky", "lu") else [])
+        counts.update([name] if results and name in ("cholesky", "lu", "solve") else [])
         return results
 
     monkeypatch.setattr(backend, "fused", fused)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import mgsolve as mg
+from mgsolve.algorithms.low_precision import inverse_potrf
 from mgsolve.backends import HOST, select
-from mgsolve.kernels.leaves import invert_cholesky, invert_leaves, invert_whole, solve_by_leaves
+from mgsolve.backends.math_mode import MathMode, math_mode
+from mgsolve.kernels.leaves import invert_leaves, invert_whole, solve_by_leaves
 from tests.matrices import adjoint, cholesky_ratio, gaussian, host, lu_ratio, op, positive, tiles
 
 
@@ -36,7 +38,7 @@ def test_a_solve_by_any_number_of_leaves(device, leaf, count, in_place):
     def work(a, b):
         backend = select(device)
         out = backend.copy(b)
-        solve_by_leaves(a, invert_leaves(a, "lower"), out if in_place else b, out, 0)
+        solve_by_leaves(a, invert_leaves(a, "lower"), out if in_place else b, out)
         return out
 
     n = count * leaf
@@ -57,9 +59,8 @@ def test_poor_leaves_are_not_used(device, leaf):
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_whole_inverses(device, leaf, dtype):
     def both(a, lower):
-        out, info = (select(device).xp.zeros(*x) for x in ((a.shape, a.dtype), ((), np.int32)))
-        invert_cholesky(a, out.T, info)
-        return out.T, invert_whole(lower)
+        with math_mode(MathMode.FP16):  # The inverse of a triangle must not obey it.
+            return inverse_potrf(a)[0], invert_whole(lower)
 
     n = 8 * leaf
     lower, x = (
@@ -96,10 +97,12 @@ def test_rough_products(cupy, dtype, trans, order):
     wanted = a.astype(complex) @ b.astype(complex)
 
     def errors(*operands):
-        for terms in 0, 3, 1:
-            options = {"transa": trans[0], "transb": trans[1], "terms": terms}
-            backend.gemm(*operands, out := backend.empty(c.shape, c.dtype), **options)
-            for product in c - host(out), host(backend.matmul(*operands[1:], **options)):
+        options = {"transa": trans[0], "transb": trans[1]}
+        for mode in MathMode.NATIVE, MathMode.FP16X3, MathMode.FP16:
+            with math_mode(mode):
+                backend.gemm(*operands, out := backend.empty(c.shape, c.dtype), **options)
+                alone = backend.matmul(*operands[1:], **options)
+            for product in c - host(out), host(alone):
                 yield np.linalg.norm(product - wanted) / np.linalg.norm(wanted)
 
     given = (np.array(x, order=order) for x in (c, op(a, trans[0]), op(b, trans[1])))
@@ -118,7 +121,8 @@ def test_a_shared_operand_gives_the_same_products(cupy, dtype):
             own = c[:, : b.shape[1]]
             outs = [backend.empty(own.shape, dtype) for _ in range(2)]
             for left, out in zip((a, shared), outs, strict=True):
-                backend.gemm(own, left, b, out, terms=3)
+                with math_mode(MathMode.FP16X3):
+                    backend.gemm(own, left, b, out)
             np.testing.assert_array_equal(*map(host, outs))
 
     backend = select("gpu")

@@ -106,7 +106,7 @@ def test_steered_programs_under_a_tight_limit(client):
         x = mg.solve(a, b, precision="mixed")
     with memory("400kB"), tiles(50):
         f = mg.Eigh(a[:90, :90])
-    assert f._layout.crew.tight
+    assert f._layout.steering.side
     assert solve_ratio(a.compute(), x.compute(), b) < 1
     assert_eigh(a[:90, :90].compute(), *dask.compute(f.eigenvalues, f.eigenvectors))
 

@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose
 
 import mgsolve as mg
 from mgsolve.capacity import Capacity
-from mgsolve.flow.tasks import Route, TaskWriter
+from mgsolve.flow.tasks import TaskWriter
 from mgsolve.plan.factors import watch
-from mgsolve.plan.layout import Layout
 from tests.matrices import gaussian, positive, solve_ratio, tiles
 
 
@@ -51,16 +50,22 @@ def test_explain_takes_functions_and_their_options():
         assert found.task_count > mg.explain(mg.Cholesky, da.eye(6)).task_count
 
 
-@pytest.mark.parametrize("across", [1, 2, 5])
+@pytest.mark.parametrize("across", [1, 2, 5, 12])
 @pytest.mark.parametrize("factor", [mg.LU, mg.Cholesky])
-def test_the_count_behind_refusals_is_the_graphs(monkeypatch, factor, across):
-    monkeypatch.setattr(Layout, "route", Route())  # A lone worker's tasks are merged afterwards.
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("resident", [None, 1], ids=["in memory", "out of core"])
+def test_the_count_behind_refusals_is_the_graphs(workers, factor, across, count, resident):
+    workers(workers=count, resident=resident)
     a = da.ones((2 * across, 2 * across), chunks=2)
     b = da.ones((2 * across, 1), chunks=2)
     with tiles(2), watch() as layouts:
         f = factor(a)
     x = f.solve(b)
-    assert layouts[0].factor_tasks == len(f.__dask_graph__()) - len(a.dask)
+    merged = layouts[0].factor_tasks - (len(f.__dask_graph__()) - len(a.dask))
+    # In memory a panel joins the update before it, and on a lone worker a tile's loading and the
+    # picking of a step's code join their readers.
+    loads = across if factor is mg.LU else across * (across + 1) // 2
+    assert merged == (0 if resident else across - 1 if count > 1 else 2 * across - 1 + loads)
     assert layouts[0].solve_tasks == len(x.dask.layers[x.name])
 
 

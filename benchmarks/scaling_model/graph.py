@@ -33,7 +33,7 @@ def planning_for(workers, memory=1 << 50):
 def sources(node):
     """Its inputs, seen through the scalings, which have no tasks of their own."""
     for x in node.inputs:
-        yield from sources(x) if getattr(x.function, "free", False) else [x]
+        yield from sources(x) if x.traits and x.traits.free else [x]
 
 
 def steps(factor, n, workers, kernel_times, tile="auto"):

@@ -8,8 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from mgsolve.algorithms.factored import Factored
-from mgsolve.flow.record import FULL_HEIGHT, Tiles, Value, at_home
+from mgsolve.algorithms.cholesky import CholeskyFactors
+from mgsolve.algorithms.low_precision import InvertedCholeskyFactors
+from mgsolve.algorithms.lu import LUFactors
+from mgsolve.algorithms.sweeps import sweep_cholesky, sweep_lu
+from mgsolve.flow.record import Value
+from mgsolve.flow.tiles import CyclicList, Structure, Tiles
 from mgsolve.kernels import bands
 from mgsolve.kernels.tiles import mirrored
 
@@ -31,21 +35,24 @@ class Banding:
         cuts = sorted({0, across, *(min(cut, across) for cut in inner)})
         return [range(*pair) for pair in itertools.pairwise(cuts)]
 
-    def of_matrix(self, A: Tiles) -> list[Value]:
+    def of_matrix(self, A: Tiles) -> CyclicList:
+        """The bands of A."""
         if not self.hermitian:
             return self._gather(A, lambda j: [A[0, j]])
         return self._gather(A, lambda j: [mirrored(A[j, j]), *self._below(A, j)])
 
-    def of_factor(self, F: Factored) -> list[Value]:
-        """Its tiles may be narrower than the matrix's."""
-        A = F.tiles
-        if self.hermitian:
-            return self._gather(A, lambda j: [A[j, j], *self._below(A, j)])
-        return self._gather(A, lambda j: [F.steps[j][1], A[0, j]])
+    def of_factor(self, F: CholeskyFactors | InvertedCholeskyFactors | LUFactors) -> CyclicList:
+        """The bands of a factor, whose tiles may be narrower than the matrix's."""
+        if isinstance(F, LUFactors):
+            return self._gather(F.LU, lambda j: [F.permutations[j], F.LU[0, j]])
+        return self._gather(F.L, lambda j: [F.L[j, j], *self._below(F.L, j)])
 
     def tiles(self, matrix: list[Value], dtype: object) -> Tiles:
         """Undo ``of_matrix``."""
-        A = Tiles(self.columns if self.hermitian else (0, self.columns[-1]), self.columns, dtype)
+        if self.hermitian:
+            A = Tiles(self.columns, self.columns, dtype, Structure.HERMITIAN)
+        else:
+            A = Tiles((0, self.columns[-1]), self.columns, dtype)
         for band, run in zip(matrix, self.runs, strict=True):
             for j in run:
                 for down, i in enumerate(range(j, A.count) if self.hermitian else [0]):
@@ -57,11 +64,11 @@ class Banding:
         product = bands.multiply_hermitian if self.hermitian else bands.multiply
         return [product(band, x, start=start, trans=trans) for band, start in self._each(matrix)]
 
-    def solve(self, factor: list[Value], x: Value, trans: str, rough: bool) -> Value:
-        """op(A)⁻¹ x"""
-        sweep, each = partial(bands.sweep_lu, trans=trans), self._each(factor)
+    def solve(self, factor: list[Value], x: Value, trans: str, inverted: bool) -> Value:
+        """op(A)⁻¹ x. The diagonal tiles of a Cholesky factor may be ``inverted``."""
+        sweep, each = partial(sweep_lu, trans=trans), self._each(factor)
         if self.hermitian:
-            sweep = partial(bands.sweep_cholesky, rough=rough)
+            sweep = partial(sweep_cholesky, inverted=inverted)
         for forward in True, False:
             for band, start in each if forward else reversed(each):
                 x = sweep(band, x, start=start, forward=forward)
@@ -73,8 +80,8 @@ class Banding:
     def _below(self, A: Tiles, j: int) -> list[Value]:
         return [A[i, j] for i in range(j + 1, A.count)]
 
-    def _gather(self, A: Tiles, panel: Callable[[int], list[Value]]) -> list[Value]:
+    def _gather(self, A: Tiles, panel: Callable[[int], list[Value]]) -> CyclicList:
         cuts = [*(A.columns.index(self.columns[run.start]) for run in self.runs), A.count]
         groups = ([panel(j) for j in range(*pair)] for pair in itertools.pairwise(cuts))
         made = (bands.band(*itertools.chain(*x), lengths=tuple(map(len, x))) for x in groups)
-        return [at_home(band, (FULL_HEIGHT, place)) for place, band in enumerate(made)]
+        return CyclicList(made)

@@ -2,23 +2,25 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from mgsolve.algorithms import cholesky, dense, safe_range, triangular
-from mgsolve.algorithms.factored import Factored
+from mgsolve.algorithms import dense, dispatch, safe_range, triangular
+from mgsolve.algorithms.eigh import EighFactors
+from mgsolve.algorithms.factored import norm
 from mgsolve.algorithms.polar import normalized
 from mgsolve.algorithms.split import Division, split
 from mgsolve.errors import NOT_FINITE
-from mgsolve.flow.record import Tiles, Value
+from mgsolve.flow.record import Value
 from mgsolve.flow.retile import even_edges
-from mgsolve.flow.steering import Bundle, now, side_by_side, steered
+from mgsolve.flow.steering import now, side_by_side, steered
+from mgsolve.flow.tiles import Edges, Structure, Tiles
+from mgsolve.flow.trees import Record
 from mgsolve.kernels.dense import unscale
 from mgsolve.kernels.safe_range import rescale
 from mgsolve.kernels.spectral import heevd, merge
 from mgsolve.kernels.status import code
-from mgsolve.kernels.tiles import constant, identity, mirrored
+from mgsolve.kernels.tiles import constant, identity
 
 
 class Failure(Exception):
@@ -33,66 +35,64 @@ class _Task:
     """The norm up to which a block is rounding error."""
 
 
-def factor(*given: Tiles, vectors: bool, subset: tuple[int, int], how: Division) -> Factored:
-    A = given[0]
-    V = Tiles.awaited(
-        A.rows, even_edges(subset[1] - subset[0], how.tile) if vectors else (0,), A.dtype
-    )
-    options = {"vectors": vectors, "subset": subset, "how": how}
-    V, w, info = steered(_factor, [list(given)], [V, None, None], how.crew, **options)
-    return Factored(V, info, spectrum=(w,))
+@dataclass(frozen=True)
+class Eigenpairs(Record):
+    w: Value
+    V: Tiles | None
+    """It is None where the vectors are not wanted."""
 
 
-def eigenvectors(F: Factored) -> Tiles:
-    return F.tiles
+def factor(
+    A: Tiles, *B: Tiles, vectors: bool, subset: tuple[int, int], how: Division
+) -> EighFactors:
+    """The eigenvalues in the range ``subset``, and if ``vectors`` their vectors."""
+    columns = even_edges(subset[1] - subset[0], how.tile) if vectors else (0,)
+    result = EighFactors(Tiles.awaited(A.rows, columns, A.dtype), None, None)
+    return steered(_factor, how.schedule, result, A, *B, columns=columns, subset=subset, how=how)
 
 
-def _factor(given: list[Tiles], vectors: bool, subset: tuple[int, int], how: Division) -> Bundle:
-    (A, size, of_a), count = safe_range.in_range(given[0], hermitian=True), subset[1] - subset[0]
-    B, _, of_b = safe_range.in_range(given[1], hermitian=True) if given[1:] else (None,) * 3
-    columns = even_edges(count, how.tile) if vectors else (0,)
+def _factor(
+    A: Tiles, B: Tiles | None = None, *, columns: Edges, subset: tuple[int, int], how: Division
+) -> EighFactors:
+    A, size, of_a = safe_range.in_range(A)
+    B, _, of_b = safe_range.in_range(B) if B else (None,) * 3
     try:
-        F = _factor_definite(B, size) if B else None
-        w, V = solve(hermitian(A) if F is None else _standard_form(A, F), vectors, subset, how)
+        L = _factor_definite(B, size) if B else None
+        pairs = solve(_standard_form(A, L) if L else dense.filled(A), len(columns) > 1, subset, how)
     except Failure as failure:
-        w = constant(size, 0, (count,), A.dtype.char.lower())
-        return [blank(size, A.rows, columns, A), w, code(size, *failure.args)]
-    if V and F:
+        w = constant(size, 0, (subset[1] - subset[0],), A.dtype.char.lower())
+        return EighFactors(blank(size, A.rows, columns, A), w, code(size, *failure.args))
+    w, V = pairs.w, pairs.V
+    del pairs
+    if V and L:
         V = dense.by_column(
-            V, lambda _, X: [rescale(x, of_b, 1 / 2) for x in triangular.solve(F, X, "C")]
+            V, lambda X: [rescale(x, of_b, 1 / 2) for x in triangular.solve(L, X, "C")]
         )
     w = rescale(rescale(w, of_b, 1), of_a, -1)
-    return [dense.regrid(V, A.rows, columns) if V else [], w, code(size, 0)]
+    V = dense.regrid(V, A.rows, columns) if V else Tiles(A.rows, columns, A.dtype)
+    return EighFactors(V, w, code(size, 0))
 
 
-def hermitian(A: Tiles) -> Tiles:
-    """From the lower triangle alone."""
-    return dense.each(A, lambda i, j: mirrored(A[i, j]) if i == j else A[i, j])
+def blank(anchor: Value, rows: Edges, columns: Edges, like: Tiles) -> Tiles:
+    """Zeros, which stand for the result of a matrix that has failed."""
+    X = Tiles(rows, columns, like.dtype)
+    return dense.build(rows, columns, X, lambda *at: constant(anchor, 0, X.shape(*at), X.dtype))
 
 
-def blank(anchor: Value, rows: tuple[int, ...], columns: tuple[int, ...], like: Tiles) -> Tiles:
-    def zeros(i: int, j: int) -> Value:
-        return constant(anchor, 0, (rows[i + 1] - rows[i], columns[j + 1] - columns[j]), like.dtype)
-
-    return dense.build(rows, columns, like, zeros, False)
-
-
-def solve(
-    A: Tiles, vectors: bool, subset: tuple[int, int], how: Division
-) -> tuple[Value, Tiles | None]:
+def solve(A: Tiles, vectors: bool, subset: tuple[int, int], how: Division) -> Eigenpairs:
     """The eigenvalues in the range ``subset``, and their vectors, or Failure. It uses A up."""
-    size = cholesky.one_norm(A)
+    size = norm(A)
     if np.isnan(now(size)).any():
         raise Failure(NOT_FINITE)
     scaled, scale = normalized(A, size)
     A.values.clear()
     negligible = float(np.finfo(A.dtype).eps * now(dense.frobenius(scaled)).item())
-    w, V = _conquer(scaled, *subset, _Task(how, vectors, negligible))
-    return unscale(w, scale), V or None
+    pairs = _conquer(scaled, *subset, _Task(how, vectors, negligible))
+    return Eigenpairs(unscale(pairs.w, scale), pairs.V)
 
 
-def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Bundle:
-    """w, and V or an empty list. It uses A up."""
+def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
+    """The eigenpairs from ``start`` to ``stop``, found in A's two halves. It uses A up."""
     n, real = A.rows[-1], A.dtype.char.lower()
     if n <= task.how.leaf:
         return _leaf(A, start, stop, task)
@@ -105,8 +105,8 @@ def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Bundle:
                 size, (*A.rows[i : i + 2], start + columns[j], start + columns[j + 1]), A.dtype
             )
 
-        V: Any = dense.build(A.rows, columns, A, unit_vectors, False) if task.vectors else []
-        return [constant(size, mean, (stop - start,), real), V]
+        units = dense.build(A.rows, columns, A, unit_vectors) if task.vectors else None
+        return Eigenpairs(constant(size, mean, (stop - start,), real), units)
     if not (halves := split(A, mean, task.how)):
         raise Failure(n)
     A.values.clear()
@@ -121,11 +121,12 @@ def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Bundle:
             blocks.append(block)
         del V, block
     results = side_by_side(calls, [x.rows[-1] ** 3 for x in blocks], [bases, blocks])
-    parts = [dense.product(V, W) for V, (_, W) in zip(bases, results, strict=False)]
-    return [merge(*(w for w, _ in results)), dense.beside(parts) if parts else []]
+    parts = [dense.product(V, x.V) for V, x in zip(bases, results, strict=False) if x.V]
+    return Eigenpairs(merge(*(x.w for x in results)), dense.beside(parts) if parts else None)
 
 
-def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Bundle:
+def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
+    """The same by one call, for a block that is small enough."""
     whole, V = (0, A.rows[-1]), Tiles((0, A.rows[-1]), (0, stop - start), A.dtype, placed=True)
     gathered = dense.regrid(A, whole, whole)
     A.values.clear()
@@ -136,22 +137,19 @@ def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Bundle:
     if failure := now(info).item():
         raise Failure(failure)
     columns = even_edges(stop - start, task.how.tile)
-    return [w, dense.regrid(V, A.rows, columns) if task.vectors else []]
+    return Eigenpairs(w, dense.regrid(V, A.rows, columns) if task.vectors else None)
 
 
-def _factor_definite(B: Tiles, size: Value) -> Factored:
-    """As LAPACK's hegv, which adds n to a code of B's. ``size`` is the norm of A."""
-    F = cholesky.factor_in_range(dense.each(B, lambda i, j: B[i, j]))
+def _factor_definite(B: Tiles, size: Value) -> Tiles:
+    """B's Cholesky factor. Its code is raised with n added, as in hegv. ``size`` is A's norm."""
+    F = dispatch.factor_cholesky(dense.each(B, lambda i, j: B[i, j]), in_range=True)
     info = NOT_FINITE if np.isnan(now(size)).any() else now(F.info).item()
     if info:
         raise Failure(info + B.rows[-1] * (info > 0))
-    return F
+    return F.L
 
 
-def _standard_form(A: Tiles, F: Factored) -> Tiles:
+def _standard_form(A: Tiles, L: Tiles) -> Tiles:
     """L⁻¹ A L⁻ᴴ"""
-
-    def divide(_: int, B: list[Value]) -> list[Value]:
-        return triangular.solve(F, B)
-
-    return dense.by_column(dense.adjoint(dense.by_column(hermitian(A), divide)), divide, True)
+    divide = partial(triangular.solve, L)
+    return dense.by_column(dense.adjoint(dense.by_column(A, divide)), divide, Structure.HERMITIAN)

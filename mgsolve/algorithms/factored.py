@@ -1,79 +1,66 @@
-"""What a factorization leaves behind, and what all of them do with it."""
+"""What every factorization leaves behind, and what several of them do with it."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
-from mgsolve.backends import backend_of
-from mgsolve.flow.record import Ref, Tiles, Value
+from mgsolve.backends.protocol import Part
+from mgsolve.flow.record import Value
+from mgsolve.flow.tiles import Edges, Structure, Tiles
+from mgsolve.flow.trees import Record
 from mgsolve.kernels.status import column_sums, one_norm
 from mgsolve.kernels.tiles import identity
 
 
-@dataclass(frozen=True)
-class Factored:
-    tiles: Tiles
+class Factorization(Record):
+    """The base of the methods' records. Each is a frozen dataclass whose first field is an array.
+
+    A record lists all of its fields itself, including those that its bases promise.
+    """
+
     info: Value
-    norm: Value = None
-    """The 1-norm of the matrix that was factored, where it is kept."""
-    steps: Sequence[tuple[Value, ...]] = ((),)
-    """What each step made besides its tiles, such as pivots."""
-    spectrum: tuple[Value, ...] = ()
-    """What a routine that forms its factors, such as an eigenvalue solver, made besides a tile."""
-    scales: Value = None
+    """Each matrix's code."""
+
+
+class SolvingFactors(Factorization, ABC):
+    """A factorization by which right-hand sides are solved for, in blocks of rows."""
+
+    anorm: Value
+    """The 1-norm of the matrix as it was factored. It is NaN just if NaN or inf was read."""
+    scales: Value
     """How the matrix was scaled before it was factored, as ``kernels/safe_range.py`` explains."""
 
-    def values(self) -> list[Value]:
-        found: list[Value] = []
-        self.map(found.append)
-        return found
-
-    def pack(self) -> tuple[Any, ...]:
-        """A factor of one tile as plain tuples, which Dask can size, send and spill."""
-        return self.tiles[0, 0], self.info, self.norm, self.steps[0], self.spectrum, self.scales
-
-    @classmethod
-    def unpack(cls, packed: tuple[Any, ...]) -> Factored:
-        tile, info, norm, step, spectrum, scales = packed
-        return cls(Tiles.whole(tile), info, norm, [step], spectrum, scales)
-
-    def map(self, change: Callable[[Value], Value]) -> Factored:
-        tiles = self.tiles.blank()
-        tiles.values = {position: change(tile) for position, tile in self.tiles.values.items()}
-        norm, scales = (None if x is None else change(x) for x in (self.norm, self.scales))
-        steps = [tuple(map(change, step)) for step in self.steps]
-        spectrum = tuple(map(change, self.spectrum))
-        return Factored(tiles, change(self.info), norm, steps, spectrum, scales)
+    @property
+    @abstractmethod
+    def grid(self) -> Tiles:
+        """Tiles that have the edges and the dtype of the factored matrix."""
 
 
-Solver = Callable[[Factored, list[Value]], list[Value]]
-"""Solves for one block column of right-hand sides, given as its tiles from top to bottom."""
+Solver = Callable[[Any, list[Value]], list[Value]]
+"""Takes a record and one block column of right-hand sides, as its tiles from top to bottom."""
 
 
-def at_once(routine: str, A: Tiles, *operands: Value, **options: Any) -> Any:
-    """The back end's fused ``routine``, if it has one and A is a chunk in memory; or else None."""
-    tile = A[0, 0]
-    if isinstance(tile, Ref) or len(A.values) > 1:
-        return None
-    return backend_of(tile).fused(routine, tile, *operands, **options)
+def parts(A: Tiles, i: int, j: int) -> tuple[Part, ...]:
+    """What ``column_sums`` should read of a tile, for itself and for its mirror image."""
+    if A.structure is not Structure.HERMITIAN:
+        return ()
+    return ("hermitian", "strict") if i == j else ("full", "full")
 
 
-def norm(A: Tiles, diagonal: tuple[str, ...] = (), elsewhere: tuple[str, ...] = ()) -> Value:
-    """The 1-norm, from ``column_sums`` with these arguments on the diagonal tiles and elsewhere."""
-    sums = (column_sums(A[i, j], *(diagonal if i == j else elsewhere)) for i, j in A.values)
+def norm(A: Tiles) -> Value:
+    """The 1-norm of A. A triangular A must have its diagonal tiles filled."""
+    sums = (column_sums(A[i, j], *parts(A, i, j)) for i, j in A.values)
     return one_norm(*sums, spans=tuple(A.span(i, j) for i, j in A.values))
 
 
-def codes(F: Factored) -> Value:
+def codes(F: Factorization) -> Value:
     return F.info
 
 
-def by_columns(
-    rows: tuple[int, ...], columns: tuple[int, ...], dtype: Any, make: Callable[[int, int], Any]
-) -> Tiles:
+def by_columns(rows: Edges, columns: Edges, dtype: Any, make: Callable[[int, int], Any]) -> Tiles:
     """A result whose block column between two edges has the tiles ``make(left, right)``."""
     X = Tiles(rows, columns, dtype)
     for j, span in enumerate(itertools.pairwise(columns)):
@@ -82,13 +69,15 @@ def by_columns(
     return X
 
 
-def identity_column(F: Factored, left: int, right: int) -> list[Value]:
-    eye = Tiles(F.tiles.rows, (left, right), F.tiles.dtype)
+def identity_column(F: SolvingFactors, left: int, right: int) -> list[Value]:
+    """These columns of the identity, as right-hand sides for F."""
+    eye = Tiles(F.grid.rows, (left, right), F.grid.dtype)
     for i in range(len(eye.row_spans)):
         eye[i, 0] = identity(F.info, eye.span(i, 0), eye.dtype)
     return list(eye.values.values())
 
 
-def solve_identity(F: Factored, solve: Solver) -> Tiles:
-    A = F.tiles
+def solve_identity(F: SolvingFactors, solve: Solver) -> Tiles:
+    """What ``solve`` makes of the identity."""
+    A = F.grid
     return by_columns(A.rows, A.columns, A.dtype, lambda *span: solve(F, identity_column(F, *span)))

@@ -1,102 +1,140 @@
-"""Solve in double precision with a factor in single precision, or else with one in double.
-
-A kept factor's spectrum is its scales, the matrix's bands and then the factor's bands. Its only
-tile is empty.
-"""
+"""Solve in double precision with a factor in single precision, or else with one in double."""
 
 from __future__ import annotations
 
-import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mgsolve.algorithms import cholesky, condition, lu, safe_range
+from mgsolve.algorithms import condition, dispatch, low_precision, safe_range
 from mgsolve.algorithms.banded import Banding
-from mgsolve.algorithms.factored import Factored
+from mgsolve.algorithms.factored import SolvingFactors
 from mgsolve.algorithms.refinement import System, refine
-from mgsolve.flow.record import FULL_HEIGHT, Tiles, Value, at_home
-from mgsolve.flow.steering import Bundle, Crew, now, steered
+from mgsolve.flow.record import Value
+from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.steering import now, steered
+from mgsolve.flow.tiles import CyclicList, Structure, Tiles
+from mgsolve.flow.trees import STATIC, Record
 from mgsolve.kernels import equilibrate, krylov
 from mgsolve.kernels.cuts import block, concatenate, diagonal
 from mgsolve.kernels.safe_range import is_set
-from mgsolve.kernels.tiles import constant, noise
+from mgsolve.kernels.tiles import noise
 
 _STRIP = 512
 _SIDES = 128  # right-hand sides at a time, each of which keeps up to 50 vectors
 
 
 @dataclass(frozen=True)
-class Method:
-    banding: Banding
-    dtype: np.dtype
-    crew: Crew
-    attempt: bool
-    """Is single precision worth a try?"""
+class MixedFactors(SolvingFactors):
+    """A factor of s A, together with s A itself, from which every solve takes its residuals."""
 
-
-@dataclass
-class _Solver:
-    """A matrix with a factor, which is replaced by one in double precision if it falls short."""
-
-    method: Method
     matrix: list[Value]
+    """The bands of s A."""
     factor: list[Value]
-    scales: Value
-    """None once the factor is in double precision."""
+    """The bands of its Cholesky or LU factor."""
+    equilibration: Value
+    """R, C and the 1-norm of R s A C, if that was factored in single precision; or else None."""
     info: Value
+    anorm: Value
+    scales: Value
+    banding: Banding = field(metadata=STATIC)
+    dtype: np.dtype = field(metadata=STATIC)
+
+    @property
+    def grid(self) -> Tiles:
+        whole = 0, self.banding.columns[-1]
+        return Tiles(whole, whole, self.dtype)
+
+
+@dataclass(frozen=True)
+class Solution(Record):
+    x: Value = None
+    info: Value = None
+
+
+@dataclass(frozen=True)
+class _Refined(Record):
+    x: Value = None
+    account: Value = None
+    info: Value = None
+
+
+class _Solver:
+    """Holds a factor ``F``, and replaces it by one in double precision if it falls short.
+
+    Here F's equilibration is None itself where there is none, and never a reference to None.
+    """
+
+    def __init__(self, F: MixedFactors) -> None:
+        self.F = F
 
     @classmethod
-    def of(cls, A: Tiles, method: Method) -> _Solver:
-        solver = cls(method, method.banding.of_matrix(A), [], None, None)
-        if method.attempt:
-            solver._factor_roughly(A)
-        if solver.scales is None:
+    def of(cls, A: Tiles, anorm: Value, scales: Value, banding: Banding, attempt: bool) -> _Solver:
+        matrix = banding.of_matrix(A)
+        solver = cls(MixedFactors(matrix, [], None, None, anorm, scales, banding, A.dtype))
+        if attempt:
+            solver._factor_in_low_precision(A)
+        if solver.fell_back:
             solver._fall_back()
         return solver
 
+    @classmethod
+    def restored(cls, F: MixedFactors) -> _Solver:
+        return cls(F if now(is_set(F.equilibration)) else replace(F, equilibration=None))
+
+    @property
+    def fell_back(self) -> bool:
+        return self.F.equilibration is None
+
     def solve(self, b: Value, trans: str) -> tuple[int, Value, Value]:
         """The steps taken, x, and its residual if that is known."""
-        banding, steps = self.method.banding, 0
-        if self.scales is not None:
-            system = System(
-                banding.columns[-1],
-                banding.hermitian,
-                self.scales if trans == "N" else equilibrate.transposed_scales(self.scales),
-                partial(banding.multiply, self.matrix, trans=trans),
-                partial(banding.solve, self.factor, trans=trans, rough=True),
-            )
-            steps, x, r = refine(system, b)
+        steps = 0
+        if not self.fell_back:
+            steps, x, r = refine(self._system(trans), b)
             if x is not None:
                 return steps, x, r
-            del system
             self._fall_back()
-        return steps, banding.solve(self.factor, b, trans, rough=False), None
+        return steps, self.F.banding.solve(self.F.factor, b, trans, inverted=False), None
 
-    def _factor_roughly(self, A: Tiles) -> None:
-        definite, single = self.method.banding.hermitian, "F" if A.dtype.kind == "c" else "f"
-        S, rows, columns = (_narrow_hermitian if definite else _narrow_general)(A, single)
-        F = (cholesky if definite else lu).factor_in_range(S, rough=True)
-        if not now(F.info).any():
-            self.factor, self.info = self.method.banding.of_factor(F), F.info
-            self.scales = equilibrate.pack(rows, columns, F.norm)
+    def solver(self, trans: str) -> Any:
+        """``solve`` as a Solver."""
+        return lambda _, B: [self.solve(B[0], trans)[1]]
+
+    def _system(self, trans: str) -> System:
+        F, banding = self.F, self.F.banding
+        return System(
+            banding.columns[-1],
+            banding.hermitian,
+            F.equilibration if trans == "N" else equilibrate.transposed_scales(F.equilibration),
+            partial(banding.multiply, F.matrix, trans=trans),
+            partial(banding.solve, F.factor, trans=trans, inverted=True),
+        )
+
+    def _factor_in_low_precision(self, A: Tiles) -> None:
+        banding, single = self.F.banding, "F" if A.dtype.kind == "c" else "f"
+        S, rows, columns = (_narrow_hermitian if banding.hermitian else _narrow_general)(A, single)
+        G = low_precision.cholesky(S) if banding.hermitian else low_precision.lu(S)
+        if not now(G.info).any():
+            factor, scales = banding.of_factor(G), equilibrate.pack(rows, columns, G.anorm)
+            self.F = replace(self.F, factor=factor, equilibration=scales, info=G.info)
 
     def _fall_back(self) -> None:
-        banding, self.factor, self.scales = self.method.banding, [], None
-        A = banding.tiles(self.matrix, self.method.dtype)
-        A.placed = True
-        F = (cholesky if banding.hermitian else lu).factor_in_range(A)
-        self.factor, self.info = banding.of_factor(F), F.info
+        self.F = F = replace(self.F, factor=[], equilibration=None)
+        A = replace(F.banding.tiles(F.matrix, F.dtype), placed=True)
+        factorize = dispatch.factor_cholesky if F.banding.hermitian else dispatch.factor_lu
+        G = factorize(A, in_range=True)
+        self.F = replace(F, factor=F.banding.of_factor(G), info=G.info)
 
 
 def _narrow_hermitian(A: Tiles, dtype: str) -> tuple[Tiles, Value, Value]:
     """D A D, and D twice. A strip is split off the first tile, for the most careful products."""
     scales = equilibrate.diagonal_scales(*(diagonal(A[k, k], 0) for k in range(A.count)))
     edges = tuple(sorted({*A.rows, min(A.rows[1] // 4, _STRIP)}))
-    S, extra = Tiles(edges, edges, dtype, placed=True), len(edges) - len(A.rows)
-    for j, i in itertools.combinations_with_replacement(range(S.count), 2):
+    S = Tiles.of_input(edges, edges, dtype, Structure.HERMITIAN, placed=True)
+    extra = len(edges) - len(A.rows)
+    for i, j in S.positions():
         source = max(i - extra, 0), max(j - extra, 0)
         S[i, j] = equilibrate.narrow_tile(A[source], scales, A.span(*source), S.span(i, j), dtype)
     return S, scales, scales
@@ -111,79 +149,68 @@ def _narrow_general(A: Tiles, dtype: str) -> tuple[Tiles, Value, Value]:
     return S, rows, concatenate(*columns.values())
 
 
-def solve_once(A: Tiles, b: Value, method: Method) -> Bundle:
-    """x and info."""
-    return steered(_solve_once, [A, b], [None, None], method.crew, method=method)
+def solve_once(A: Tiles, b: Value, banding: Banding, attempt: bool, schedule: Schedule) -> Solution:
+    """A⁻¹ b, without keeping a factor. ``attempt`` says whether single precision is worth a try."""
+    return steered(_solve_once, schedule, Solution(), A, b, banding=banding, attempt=attempt)
 
 
-def _solve_once(A: Tiles, b: Value, method: Method) -> Bundle:
+def _solve_once(A: Tiles, b: Value, banding: Banding, attempt: bool) -> Solution:
     """The first tile shows whether it is worth a pass over A to find its scale."""
-    hermitian, scales, first = method.banding.hermitian, None, A.blank()
-    first.values = {(0, 0): A[0, 0]}
-    if now(is_set(safe_range.measure(first, safe_range.screens(first, hermitian))[1])):
-        A, _, scales = safe_range.in_range(A, hermitian)
-    solver = _Solver.of(A, method)
+    scales, first = None, replace(A, values={(0, 0): A[0, 0]})
+    if now(is_set(safe_range.measure(first, safe_range.screens(first))[1])):
+        A, _, scales = safe_range.in_range(A)
+    solver = _Solver.of(A, None, scales, banding, attempt)
     if scales is None:
-        return [solver.solve(b, "N")[1], solver.info]
-    F = Factored(A, solver.info, scales=scales)
-    return [*safe_range.solve(F, [b], lambda _, B: [solver.solve(B[0], "N")[1]]), solver.info]
+        return Solution(solver.solve(b, "N")[1], solver.F.info)
+    (x,) = safe_range.solve(_without_bands(solver.F), [b], solver.solver("N"))
+    return Solution(x, solver.F.info)
 
 
-def factor(A: Tiles, method: Method) -> Factored:
-    count = len(method.banding.runs)
-    like = [None] * (2 * count + 4)
-    *bands, scales, info, size, overall = steered(_factor, [A], like, method.crew, method=method)
-    for i, band in enumerate(bands if not method.crew.alone else ()):
-        at_home(band, (FULL_HEIGHT, i % count))
-    tiles = Tiles((0, 0), (0, 0), A.dtype)
-    tiles[0, 0] = constant(info, 0, (0, 0), A.dtype)
-    return Factored(tiles, info, size, spectrum=(scales, *bands), scales=overall)
+def factor(A: Tiles, banding: Banding, attempt: bool, schedule: Schedule) -> MixedFactors:
+    """A factor to keep. ``attempt`` says whether single precision is worth a try."""
+    matrix, factor = (CyclicList([None] * len(banding.runs)) for _ in range(2))
+    result = MixedFactors(matrix, factor, None, None, None, None, banding, A.dtype)
+    return steered(_factor, schedule, result, A, banding=banding, attempt=attempt)
 
 
-def _factor(A: Tiles, method: Method) -> Bundle:
+def _factor(A: Tiles, banding: Banding, attempt: bool) -> MixedFactors:
     """A random right-hand side shows at once whether the factor will serve."""
-    A, size, overall = safe_range.in_range(A, method.banding.hermitian)
-    solver = _Solver.of(A, method)
-    if solver.scales is not None:
-        solver.solve(noise(solver.info, (A.rows[-1], 1), A.dtype, 0), "N")
-    scales = equilibrate.pack(size) if solver.scales is None else solver.scales
-    return [*solver.matrix, *solver.factor, scales, solver.info, size, overall]
+    A, size, scales = safe_range.in_range(A)
+    solver = _Solver.of(A, size, scales, banding, attempt)
+    if not solver.fell_back:
+        solver.solve(noise(solver.F.info, (A.rows[-1], 1), A.dtype, 0), "N")
+    F = solver.F
+    return replace(F, equilibration=equilibrate.nothing(size)) if solver.fell_back else F
 
 
-def solve(F: Factored, B: list[Value], method: Method, trans: str = "N") -> list[Value]:
+def solve(F: MixedFactors, B: list[Value], schedule: Schedule, trans: str = "N") -> list[Value]:
     """x, the rows of ``krylov.account``, and info."""
-    given = [[*F.spectrum[1:], F.spectrum[0], F.info], F.norm, *B]
-    return steered(_solve, given, [None] * 3, method.crew, method=method, trans=trans)
+    refined = steered(_solve, schedule, _Refined(), F, *B, trans=trans)
+    return [refined.x, refined.account, refined.info]
 
 
-def _solve(kept: Bundle, size: Value, b: Value, method: Method, trans: str) -> Bundle:
-    solver, width, solutions, accounts = _restored(kept, method), int(now(krylov.width(b))), [], []
+def _solve(F: MixedFactors, b: Value, trans: str) -> _Refined:
+    solver, width, solutions, accounts = _Solver.restored(F), int(now(krylov.width(b))), [], []
     for left in range(0, max(width, 1), _SIDES):
         own = block(b, (0, None, left, left + _SIDES)) if width > _SIDES else b
         steps, x, r = solver.solve(own, trans)
         if r is None:
-            r = krylov.residual(own, *method.banding.multiply(solver.matrix, x, trans))
+            r = krylov.residual(own, *F.banding.multiply(F.matrix, x, trans))
         solutions.append(x)
-        accounts.append(krylov.account(x, r, size, steps, solver.scales is None))
-    return [concatenate(*solutions), concatenate(*accounts), solver.info]
+        accounts.append(krylov.account(x, r, F.anorm, steps, solver.fell_back))
+    return _Refined(concatenate(*solutions), concatenate(*accounts), solver.F.info)
 
 
-def rcond(F: Factored, method: Method) -> Value:
-    given = [[*F.spectrum[1:], F.spectrum[0], F.info], F.norm]
-    return steered(_rcond, given, [None], method.crew, method=method)[0]
+def rcond(F: MixedFactors, schedule: Schedule) -> Value:
+    """The estimate of ``condition.rcond``, from refined solves."""
+    return steered(_rcond, schedule, None, F)
 
 
-def _rcond(kept: Bundle, size: Value, method: Method) -> Bundle:
-    solver, whole = _restored(kept, method), (0, method.banding.columns[-1])
-
-    def by(trans: str) -> Any:
-        return lambda _, B: [solver.solve(B[0], trans)[1]]
-
-    F = Factored(Tiles(whole, whole, method.dtype), solver.info, size)
-    return [condition.rcond(F, by("N"), by("C"))]
+def _rcond(F: MixedFactors) -> Value:
+    solver = _Solver.restored(F)
+    return condition.rcond(F, solver.solver("N"), solver.solver("C"))
 
 
-def _restored(kept: Bundle, method: Method) -> _Solver:
-    *bands, scales, info = kept
-    count, rough = len(bands) // 2, now(equilibrate.is_rough(scales))
-    return _Solver(method, bands[:count], bands[count:], scales if rough else None, info)
+def _without_bands(F: MixedFactors) -> MixedFactors:
+    """A record that does not keep the factor in single precision alive through a fall-back."""
+    return replace(F, factor=[])

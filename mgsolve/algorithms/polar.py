@@ -1,23 +1,45 @@
-"""A = U P for an A that is not wide. The tiles become U, and the spectrum holds those of A."""
+"""A = U P for an A that is not wide."""
+
+from dataclasses import dataclass
 
 from mgsolve.algorithms import dense, qdwh, safe_range
-from mgsolve.algorithms.factored import Factored
-from mgsolve.flow.record import Tiles, Value
-from mgsolve.flow.steering import Bundle, Crew, steered
+from mgsolve.algorithms.factored import Factorization
+from mgsolve.flow.record import Value
+from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.steering import steered
+from mgsolve.flow.tiles import Structure, Tiles
+from mgsolve.flow.trees import Record
 from mgsolve.kernels.dense import combine, rescale, shrink, unit
 from mgsolve.kernels.status import code, first_failure
 
 
-def factor(A: Tiles, crew: Crew) -> Factored:
-    like = [Tiles.awaited(A.rows, A.columns, A.dtype), None, None]
-    U, info, scales = steered(_factor, [A], like, crew)
-    return Factored(U, info, spectrum=tuple(A.values.values()), scales=scales)
+@dataclass(frozen=True)
+class PolarFactors(Factorization):
+    """U, and the matrix itself, from which P is made for either side when it is read."""
+
+    U: Tiles
+    A: Tiles
+    info: Value
+    scales: Value
+    """What brings A into the safe range."""
 
 
-def _factor(A: Tiles) -> Bundle:
+@dataclass(frozen=True)
+class _Iterated(Record):
+    U: Tiles
+    info: Value = None
+    scales: Value = None
+
+
+def factor(A: Tiles, schedule: Schedule) -> PolarFactors:
+    found = steered(_iterate, schedule, _Iterated(Tiles.awaited(A.rows, A.columns, A.dtype)), A)
+    return PolarFactors(found.U, A, found.info, found.scales)
+
+
+def _iterate(A: Tiles) -> _Iterated:
     A, size, scales = safe_range.in_range(A)
     U = unitary(normalized(A, size)[0]) if A.columns[-1] else A
-    return [U or A, first_failure(size, code(size, int(U is None))), scales]
+    return _Iterated(U or A, first_failure(size, code(size, int(U is None))), scales)
 
 
 def normalized(A: Tiles, size: Value) -> tuple[Tiles, Value]:
@@ -35,21 +57,17 @@ def unitary(A: Tiles) -> Tiles | None:
     return U if m == n or U is None else dense.adjoint(U)
 
 
-def left(F: Factored) -> Tiles:
-    return F.tiles
-
-
-def hermitian(F: Factored, side: str) -> Tiles:
-    """Uᴴ A, or for the left side A Uᴴ."""
-    U, A = F.tiles, F.tiles.blank()
-    by_column = sorted(U.values, key=lambda position: position[::-1])
-    A.values = dict(zip(by_column, F.spectrum, strict=True))
-    A = safe_range.rescaled(A, F.scales)
+def hermitian(F: PolarFactors, side: str) -> Tiles:
+    """P, which is Uᴴ A, or for the left side A Uᴴ."""
+    U, A = F.U, safe_range.rescaled(F.A, F.scales)
     P = hermitian_part(U, A, "CN") if side == "right" else hermitian_part(A, U, "NC")
-    return safe_range.rescaled(dense.whole(P), F.scales, -1)
+    return safe_range.rescaled(dense.general(P), F.scales, -1)
 
 
 def hermitian_part(X: Tiles, Y: Tiles, ops: str, sign: int = 1) -> Tiles:
-    """That of ± op(X) op(Y). One triangle alone would take the skew errors into A's null space."""
-    P, Q = dense.product(X, Y, ops, hermitian=True), dense.product(Y, X, ops, hermitian=True)
+    """The Hermitian part of ± op(X) op(Y).
+
+    One triangle of the product alone would take the skew errors into A's null space.
+    """
+    P, Q = (dense.product(*pair, ops, Structure.HERMITIAN) for pair in ((X, Y), (Y, X)))
     return dense.each(P, lambda i, j: combine(P[i, j], Q[i, j], times=sign / 2, plus=sign / 2))

@@ -9,9 +9,10 @@ import math
 
 import numpy as np
 
-from mgsolve.algorithms import cholesky, dense
-from mgsolve.flow.record import Tiles, Value
+from mgsolve.algorithms import dense, dispatch
+from mgsolve.flow.record import Value
 from mgsolve.flow.steering import now
+from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.kernels.dense import combine, disturb
 
 _LOWEST = 0.05  # the bound on the singular values for which c is 100
@@ -19,19 +20,20 @@ _RETRY = 1e-4
 _MOST_STEPS = 60
 
 
-def orthogonalize(X: Tiles, guess: float, hermitian: bool = False) -> Tiles | None:
+def orthogonalize(X: Tiles, guess: float) -> Tiles | None:
     """The polar factor of an X that is not tall, or None if it does not converge. It uses X up.
 
-    The singular values must be at most about 1. It is quickest if the least is near ``guess``.
+    X is general or Hermitian, and so is the result. Its singular values must be at most about 1. It
+    is quickest if the least is near ``guess``.
     """
     n, low, retry = X.rows[-1], guess, _RETRY
     eps = float(np.finfo(X.dtype).eps)
     close = math.sqrt(eps * math.sqrt(n)) / 2
     for step in range(_MOST_STEPS):
-        G = dense.product(X, X, "NC", hermitian=True)
+        G = dense.product(X, X, "NC", Structure.HERMITIAN)
         defect = float(now(dense.frobenius(G, shift=-1)).max(initial=0))
         if defect <= close:
-            return _newton_schulz(X, G, hermitian)
+            return _newton_schulz(X, G)
         bound = math.sqrt(max(1 - defect, 0))
         if low < 0.99 or defect <= math.sqrt(n) * (1 - low**2):
             low = max(low, bound)
@@ -39,20 +41,20 @@ def orthogonalize(X: Tiles, guess: float, hermitian: bool = False) -> Tiles | No
             low = bound
         else:  # The guess was too high. Noise in the last bits lifts a singular value off 0.
             low, retry = retry, _RETRY**2
-            X.values = _disturbed(X, 2 * eps / math.sqrt(X.columns[-1]), step, hermitian).values
+            X.values = _disturbed(X, 2 * eps / math.sqrt(X.columns[-1]), step).values
             del G
             continue
         a, b, c = _weights(max(low, _LOWEST))
         G = dense.shifted(G, 1 / c)
-        X.values = _halley(X, G, a, b, c, hermitian).values
+        X.values = _halley(X, G, a, b, c).values
         low = min(low * (a + b * low**2) / (1 + c * low**2), 1)
         del G
     return None
 
 
-def _disturbed(X: Tiles, level: float, seed: int, hermitian: bool) -> Tiles:
+def _disturbed(X: Tiles, level: float, seed: int) -> Tiles:
     return dense.build(
-        X.rows, X.columns, X, lambda i, j: disturb(X[i, j], level, (seed, i, j)), hermitian
+        X.rows, X.columns, X, lambda i, j: disturb(X[i, j], level, (seed, i, j)), X.structure
     )
 
 
@@ -65,20 +67,20 @@ def _weights(low: float) -> tuple[float, float, float]:
     return a, b, a + b - 1
 
 
-def _halley(X: Tiles, Z: Tiles, a: float, b: float, c: float, hermitian: bool) -> Tiles:
+def _halley(X: Tiles, Z: Tiles, a: float, b: float, c: float) -> Tiles:
     """b/c X + (a − b/c)/c Z⁻¹ X, where Z = X Xᴴ + I/c."""
-    F = cholesky.factor_in_range(Z)
+    F = dispatch.factor_cholesky(Z, in_range=True)
 
-    def step(_: int, old: list[Value]) -> list[Value]:
-        pairs = zip(old, cholesky.solve(F, old), strict=True)
+    def step(old: list[Value]) -> list[Value]:
+        pairs = zip(old, dispatch.solve_cholesky(F, old), strict=True)
         return [combine(x, y, times=b / c, plus=(a - b / c) / c) for x, y in pairs]
 
-    return dense.by_column(X, step, hermitian)
+    return dense.by_column(X, step, X.structure)
 
 
-def _newton_schulz(X: Tiles, G: Tiles, hermitian: bool) -> Tiles:
+def _newton_schulz(X: Tiles, G: Tiles) -> Tiles:
     """X − (G − I) X / 2, which squares the defect and leaves little rounding of its own."""
-    Y = dense.product(dense.shifted(G, -1), X, hermitian=hermitian)
+    Y = dense.product(dense.shifted(G, -1), X, structure=X.structure)
     U = dense.each(X, lambda i, j: combine(X[i, j], Y[i, j], plus=-0.5))
     X.values.clear()
     return U

@@ -1,99 +1,106 @@
-"""What is done with a QR factor, whether it was made on block columns or by the tree."""
+"""What is done with a QR factor, whether it was made on block columns or by TSQR."""
 
-from types import ModuleType
+from dataclasses import dataclass
 
-from mgsolve.algorithms import qr_columns, qr_tree
-from mgsolve.algorithms.factored import Factored, at_once, by_columns, identity_column
-from mgsolve.flow.record import Tiles, Value
-from mgsolve.kernels.columns import substitute
+from mgsolve.algorithms import qr_columns, qr_tree, safe_range
+from mgsolve.algorithms.factored import Factorization, by_columns, identity_column
+from mgsolve.algorithms.qr_columns import QRFactors
+from mgsolve.algorithms.qr_tree import TSQRFactors
+from mgsolve.algorithms.triangular import block_columns, solve_upper
+from mgsolve.flow.record import Value
+from mgsolve.flow.tiles import Edges, Tiles
 from mgsolve.kernels.cuts import concatenate, diagonal, pad, rows
 from mgsolve.kernels.householder import upper
 from mgsolve.kernels.safe_range import rescale_columns, rescale_rows
 from mgsolve.kernels.status import first_failure, first_zero
 from mgsolve.kernels.tiles import constant
 
-
-def factor(A: Tiles) -> Factored:
-    return _variant(A).factor(A)
+HouseholderFactors = QRFactors | TSQRFactors
 
 
-def factor_reduced(A: Tiles) -> Factored:
-    """For when only ``reduced_q`` and ``reduced_r`` are wanted, which may be formed at once."""
-    if fused := at_once("qr", A, dtype=A.dtype):
-        A[0, 0], R, info = fused
-        return Factored(A, info, spectrum=(R,))
-    return factor(A)
+@dataclass(frozen=True)
+class ExplicitQRFactors(Factorization):
+    """The reduced Q and R themselves."""
+
+    Q: Tiles
+    R: Tiles
+    info: Value
 
 
-def reduced_q(F: Factored, columns: tuple[int, ...]) -> Tiles:
-    return F.tiles if F.spectrum else orthogonal(F, columns)
+def factor_blocked(A: Tiles) -> QRFactors:
+    """Bring A's block columns into the safe range, and factor them."""
+    return qr_columns.factor(A, *safe_range.scale_columns(A))
 
 
-def reduced_r(F: Factored, edges: tuple[int, ...]) -> Value:
-    return F.spectrum[0] if F.spectrum else triangle(F, edges)
+def read_q(F: ExplicitQRFactors | HouseholderFactors, columns: Edges) -> Tiles:
+    """Q, which is formed only if it is not there already."""
+    return F.Q if isinstance(F, ExplicitQRFactors) else orthogonal(F, columns)
 
 
-def apply(F: Factored, B: list[Value], trans: str, height: int | None = None) -> list[Value]:
-    return _variant(F.tiles).apply(F, B, trans, height)
+def read_r(F: ExplicitQRFactors | HouseholderFactors, edges: Edges) -> Tiles:
+    """R, which is cut out only if it is not there already."""
+    return F.R if isinstance(F, ExplicitQRFactors) else triangle(F, edges)
 
 
-def expand(F: Factored, head: Value) -> list[Value]:
+def apply(
+    F: HouseholderFactors, B: list[Value], trans: str, height: int | None = None
+) -> list[Value]:
+    """op(Q) B. For Q B, B may be known to be zero from row ``height`` down."""
+    if isinstance(F, TSQRFactors):
+        return qr_tree.apply(F, B, trans)
+    return qr_columns.apply(F, B, trans, height)
+
+
+def expand(F: HouseholderFactors, head: Value) -> list[Value]:
     """Q times ``head`` with zeros below it."""
-    return apply(F, [pad(head, *span) for span in F.tiles.row_spans], "N")
+    return apply(F, [pad(head, *span) for span in F.QR.row_spans], "N")
 
 
-def orthogonal(F: Factored, columns: tuple[int, ...]) -> Tiles:
+def orthogonal(F: HouseholderFactors, columns: Edges) -> Tiles:
     """Q, as far as the edges ``columns`` reach."""
 
     def make(left: int, right: int) -> list[Value]:
         return apply(F, identity_column(F, left, right), "N", height=right)
 
-    return by_columns(F.tiles.rows, columns, F.tiles.dtype, make)
+    return by_columns(F.QR.rows, columns, F.QR.dtype, make)
 
 
-def triangle(F: Factored, edges: tuple[int, ...], scaled: bool = False) -> Tiles:
+def triangle(F: HouseholderFactors, edges: Edges, scaled: bool = False) -> Tiles:
     """R, or if ``scaled`` s R, with its rows cut at ``edges``. Below the second it is zero."""
-    R = Tiles(edges, F.tiles.columns, F.tiles.dtype)
+    R = Tiles(edges, F.QR.columns, F.QR.dtype)
     for j in range(R.count):
-        own = upper(F.tiles[0, j], R.columns[j], edges[1])
+        own = upper(F.QR[0, j], R.columns[j], edges[1])
         R[0, j] = rescale_columns(own, F.scales, R.columns[j], -1, not scaled)
         for i, (top, bottom) in enumerate(R.row_spans[1:], 1):
             R[i, j] = constant(F.info, 0, (bottom - top, R.columns[-1]), R.dtype)
     return R
 
 
-def whole_triangle(F: Factored) -> Value:
+def whole_triangle(F: HouseholderFactors) -> Value:
     """The n×n s R of a tall matrix."""
-    R = triangle(F, (0, F.tiles.columns[-1]), scaled=True)
+    R = triangle(F, (0, F.QR.columns[-1]), scaled=True)
     return R[0, 0] if R.count == 1 else concatenate(*R.values.values())
 
 
-def reflectors(F: Factored) -> Tiles:
-    X = F.tiles.blank()
+def reflectors(F: QRFactors) -> Tiles:
+    """R and the reflectors of A itself, as LAPACK's geqrf leaves them."""
+    X = F.QR.blank()
     for j in range(X.count):
-        X[0, j] = rescale_columns(F.tiles[0, j], F.scales, X.columns[j], -1, upper=True)
+        X[0, j] = rescale_columns(F.QR[0, j], F.scales, X.columns[j], -1, upper=True)
     return X
 
 
-def taus(F: Factored) -> Value:
-    return concatenate(*(tau for tau, _ in F.steps))
+def taus(F: QRFactors) -> Value:
+    return concatenate(*F.tau)
 
 
-def solve(F: Factored, B: list[Value]) -> list[Value]:
+def solve(F: HouseholderFactors, B: list[Value]) -> list[Value]:
     """R⁻¹ Qᴴ B, for a matrix that is not wide."""
-    A = F.tiles
-    x = rows(apply(F, B, "C")[0], 0, A.columns[-1])
-    for k in reversed(range(A.count)):
-        x = substitute(x, A[0, k], A.columns[k])
-    return [rescale_rows(x, F.scales, 0, 1)]
+    y = rows(apply(F, B, "C")[0], 0, F.QR.columns[-1])
+    return [rescale_rows(solve_upper(block_columns(F.QR), y), F.scales, 0, 1)]
 
 
-def solve_codes(F: Factored) -> Value:
-    """As LAPACK's gels gives them: the first zero on the diagonal of R."""
-    A = F.tiles
-    pivots = concatenate(*(diagonal(A[0, k], A.columns[k]) for k in range(A.count)))
-    return first_failure(F.norm, first_zero(pivots))
-
-
-def _variant(A: Tiles) -> ModuleType:
-    return qr_tree if len(A.row_spans) > 1 else qr_columns
+def solve_codes(F: HouseholderFactors) -> Value:
+    """The codes of ``solve``, as LAPACK's gels gives them: the first zero on the diagonal of R."""
+    pivots = concatenate(*(diagonal(panel, start) for panel, start in block_columns(F.QR)))
+    return first_failure(F.anorm, first_zero(pivots))

@@ -1,37 +1,51 @@
 """A = Q R by Householder reflections on full-height block columns, with LAPACK's result."""
 
-from mgsolve.algorithms import safe_range
-from mgsolve.algorithms.factored import Factored, norm
-from mgsolve.flow.record import Tiles, Value
+from dataclasses import dataclass
+
+from mgsolve.algorithms.factored import SolvingFactors
+from mgsolve.flow.record import Value
+from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels.householder import geqrf, reflect
 from mgsolve.kernels.status import first_failure
 
 
-def factor(A: Tiles) -> Factored:
-    return _factor(A, *safe_range.scale_columns(A))
+@dataclass(frozen=True)
+class QRFactors(SolvingFactors):
+    """The Q and R of s A D."""
+
+    QR: Tiles
+    """R, with the reflectors below its diagonal, as LAPACK's geqrf leaves them."""
+    tau: list[Value]
+    """The scalar factors of each panel's reflectors."""
+    T: list[Value]
+    """The triangular factors of each panel's block reflectors, I − V T Vᴴ."""
+    info: Value
+    anorm: Value
+    scales: Value = None
+
+    @property
+    def grid(self) -> Tiles:
+        return self.QR
 
 
-def factor_in_range(A: Tiles) -> Factored:
-    """For an A that needs no scaling."""
-    return _factor(A, norm(A), None)
-
-
-def _factor(A: Tiles, size: Value, scales: Value) -> Factored:
-    steps = []
+def factor(A: Tiles, anorm: Value, scales: Value = None) -> QRFactors:
+    """The right-looking loop, as LAPACK's geqrf has it. It uses A up."""
+    taus, blocks = [], []
     for k, start in enumerate(A.columns[:-1]):
         if k and start >= A.rows[-1]:
             break  # The rest of a wide matrix is all R.
         A[0, k], tau, T = geqrf(A[0, k], start)
-        steps.append((tau, T))
+        taus.append(tau)
+        blocks.append(T)
         for j in range(k + 1, A.count):
             A[0, j] = reflect(A[0, j], A[0, k], T, start, "C")  # Qkᴴ Aj
-    return Factored(A, first_failure(size), size, steps, scales=scales)
+    return QRFactors(A, taus, blocks, first_failure(anorm), anorm, scales)
 
 
-def apply(F: Factored, B: list[Value], trans: str, height: int | None = None) -> list[Value]:
+def apply(F: QRFactors, B: list[Value], trans: str, height: int | None = None) -> list[Value]:
     """op(Q) B, where Q = Q0 Q1 …. For Q B, B may be known to be zero from row ``height`` down."""
     (x,) = B
-    for k, (_, T) in list(enumerate(F.steps))[:: 1 if trans == "C" else -1]:
-        if k == 0 or height is None or F.tiles.columns[k] < height:
-            x = reflect(x, F.tiles[0, k], T, F.tiles.columns[k], trans)
+    for k, T in list(enumerate(F.T))[:: 1 if trans == "C" else -1]:
+        if k == 0 or height is None or F.QR.columns[k] < height:
+            x = reflect(x, F.QR[0, k], T, F.QR.columns[k], trans)
     return [x]

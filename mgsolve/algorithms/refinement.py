@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgsolve.flow.record import FULL_HEIGHT, Value, at_home
+from mgsolve.flow.record import Value
 from mgsolve.flow.steering import now
 from mgsolve.kernels import krylov
 
@@ -40,7 +40,6 @@ def refine(system: System, b: Value) -> tuple[int, Value, Value]:
             z = system.precondition(r)
             images = system.multiply(krylov.direction(z, scales))
             state, r, errors = krylov.advance(state, scales, z, *images, definite=system.definite)
-            at_home(state, (FULL_HEIGHT, 0))
             history.append(_worst(errors))
             steps += 1
             if _hopeless(history, enough / 3, most - steps):

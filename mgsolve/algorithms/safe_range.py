@@ -4,28 +4,21 @@ A factorization of tiles cannot wait for the norm of the whole matrix, which may
 So LU and QR scale each block column by itself, and Cholesky goes by its first tile.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
-from mgsolve.algorithms.factored import Factored, Solver
-from mgsolve.backends import backend_of
-from mgsolve.backends.protocol import Array
-from mgsolve.flow.record import Ref, Tiles, Value
+from mgsolve.algorithms.factored import Factorization, Solver, SolvingFactors, parts
+from mgsolve.flow.record import Value
 from mgsolve.flow.steering import now
+from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels import safe_range
 from mgsolve.kernels.safe_range import Policy, rescale, rescale_rows, rescale_sides
 
 Screens = dict[tuple[int, int], Value]
 
 
-def screens(A: Tiles, hermitian: bool = False) -> Screens:
-    """Each tile's ``screen``. A ``hermitian`` matrix is read from its lower triangle."""
-    return {(i, j): safe_range.screen(A[i, j], *_parts(i, j, hermitian)) for i, j in A.values}
-
-
-def _parts(i: int, j: int, hermitian: bool) -> tuple[str, ...]:
-    return () if not hermitian else ("hermitian", "strict") if i == j else ("full", "full")
+def screens(A: Tiles) -> Screens:
+    """Each tile's ``screen``. A Hermitian matrix is read from its lower triangle."""
+    return {(i, j): safe_range.screen(A[i, j], *parts(A, i, j)) for i, j in A.values}
 
 
 def measure(A: Tiles, found: Screens, policy: Policy = "together") -> tuple[Value, Value]:
@@ -44,7 +37,7 @@ def scale_columns(A: Tiles) -> tuple[Value, Value]:
 
 def scale_definite(A: Tiles) -> tuple[Value, Value]:
     """The same for Cholesky, which cannot overflow, and needs only a subnormal A scaled."""
-    found = screens(A, hermitian=True)
+    found = screens(A)
     for position in found:
         A[position] = safe_range.by_first_scale(A[position], found[0, 0])
     return measure(A, found, "first")
@@ -52,24 +45,24 @@ def scale_definite(A: Tiles) -> tuple[Value, Value]:
 
 def rescaled(A: Tiles, scales: Value, power: int = 1) -> Tiles:
     """A times a power of s."""
-    X = Tiles(A.rows, A.columns, A.dtype, placed=True)
+    X = replace(A, placed=True, values={})
     for position, tile in A.values.items():
         X[position] = rescale(tile, scales, power)
     return X
 
 
-def in_range(A: Tiles, hermitian: bool = False) -> tuple[Tiles, Value, Value]:
+def in_range(A: Tiles) -> tuple[Tiles, Value, Value]:
     """For a steered program: s A, its norm, and the scales."""
-    size, scales = measure(A, screens(A, hermitian))
+    size, scales = measure(A, screens(A))
     if not now(safe_range.is_set(scales)):
         return A, size, scales
-    tiny = (safe_range.tiny_entries(A[i, j], *_parts(i, j, hermitian)) for i, j in A.values)
+    tiny = (safe_range.tiny_entries(A[i, j], *parts(A, i, j)) for i, j in A.values)
     size, scales = safe_range.only_if_exact(size, scales, *tiny)
     return rescaled(A, scales), size, scales
 
 
 def solve(
-    F: Factored, B: list[Value], solver: Solver, transposed: bool = False, power: float = 1
+    F: SolvingFactors, B: list[Value], solver: Solver, transposed: bool = False, power: float = 1
 ) -> list[Value]:
     """A⁻¹ B from a ``solver`` for s A D, or for its transpose. Cholesky's L has the ``power`` ½.
 
@@ -82,7 +75,7 @@ def solve(
 
 
 def solve_in_range(
-    F: Factored,
+    F: SolvingFactors,
     B: list[Value],
     solver: Solver,
     transposed: bool = False,
@@ -90,7 +83,7 @@ def solve_in_range(
     with_s: bool = True,
 ) -> list[Value]:
     """The same for a B that needs no scaling. If not ``with_s``, it solves with s A."""
-    tops = F.tiles.rows[: len(B)]
+    tops = F.grid.rows[: len(B)]
     if transposed:
         B = [rescale_rows(b, F.scales, top, 1, False) for b, top in zip(B, tops, strict=True)]
     X = solver(F, B)
@@ -103,7 +96,7 @@ def solve_in_range(
 
 
 def with_sides_in_range(
-    F: Factored, B: list[Value], solver: Solver, squares: bool = False
+    F: Factorization, B: list[Value], solver: Solver, squares: bool = False
 ) -> list[Value]:
     """A ``solver`` that is linear in B, for B at any scale. Its last tile may hold ``squares``."""
     if len(B) == 1:
@@ -113,13 +106,3 @@ def with_sides_in_range(
     X = solver(F, [rescale_sides(b, sides, 1) for b in B])
     powers = [-1] * (len(X) - squares) + [-2] * squares
     return [rescale_sides(x, sides, power) for x, power in zip(X, powers, strict=True)]
-
-
-def at_once_in_range(
-    routine: str, A: Tiles, size: Callable[[Any], Array], *parts: str, **options: Any
-) -> tuple[Any, Value]:
-    """``at_once`` for a fused routine that is ``retried``."""
-    if isinstance(A[0, 0], Ref) or len(A.values) > 1:
-        return None, None
-    fused = partial(backend_of(A[0, 0]).fused, routine, dtype=A.dtype, **options)
-    return safe_range.retried(fused, A[0, 0], size, *parts)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mgsolve.algorithms import dense, qdwh, qr, qr_columns
-from mgsolve.algorithms.factored import Factored
-from mgsolve.flow.record import Tiles, Value
+from mgsolve.algorithms.factored import norm
+from mgsolve.flow.record import Value
 from mgsolve.flow.retile import even_edges
-from mgsolve.flow.steering import Crew, now
+from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.steering import now
+from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.kernels import lanczos
 from mgsolve.kernels.dense import combine
 from mgsolve.kernels.tiles import noise
@@ -23,7 +25,7 @@ class Division:
     tile: int
     leaf: int
     """The largest order that is solved in one call."""
-    crew: Crew
+    schedule: Schedule
 
 
 def split(A: Tiles, mean: float, how: Division) -> list[tuple[Tiles, Tiles]] | None:
@@ -39,7 +41,7 @@ def split(A: Tiles, mean: float, how: Division) -> list[tuple[Tiles, Tiles]] | N
         images = [dense.product(A, V) for V in bases]
         if now(dense.frobenius(dense.product(bases[1], images[0], "CN"))).item() <= limit:
             pairs = zip(bases, images, strict=True)
-            return [(V, dense.product(V, AV, "CN", hermitian=True)) for V, AV in pairs]
+            return [(V, dense.product(V, AV, "CN", Structure.HERMITIAN)) for V, AV in pairs]
         del bases, images
     return None
 
@@ -53,7 +55,7 @@ def choose_shift(A: Tiles, anchor: Value, how: Division, attempt: int) -> tuple[
     n, state = A.rows[-1], None
     v = lanczos.normalize(noise(anchor, (n, 1), A.dtype, attempt))
     for _ in range(min(max(n // 4, 2), _LANCZOS_STEPS)):
-        image = dense.product(A, dense.in_rows(v, A, 1), thin=how.crew.workers > 1)
+        image = dense.product(A, dense.in_rows(v, A, 1), thin=how.schedule.workers > 1)
         state = lanczos.extend(state, v, *image.values.values())
         v = lanczos.following(state)
     small = now(lanczos.projection(state))
@@ -68,7 +70,7 @@ def _bases(A: Tiles, anchor: Value, how: Division, attempt: int) -> list[Tiles] 
     n, (shift, radius) = A.rows[-1], choose_shift(A, anchor, how, attempt)
     scale = 1 / (1.05 * radius)
     X = dense.each(A, lambda i, j: combine(A[i, j], times=scale, shift=-shift * scale * (i == j)))
-    if not (sign := qdwh.orthogonalize(X, guess=0.02 / n, hermitian=True)):
+    if not (sign := qdwh.orthogonalize(X, guess=0.02 / n)):
         return None
     below = round((n - now(dense.trace(sign)).item()) / 2)
     if not 0 < below < n:
@@ -83,21 +85,20 @@ def _bases(A: Tiles, anchor: Value, how: Division, attempt: int) -> list[Tiles] 
         shape = A.rows[i + 1] - A.rows[i], small[j + 1] - small[j]
         return noise(anchor, shape, A.dtype, (attempt, i, j, 1))
 
-    F = _project(sign, side, dense.build(A.rows, small, A, sample, False), width)
+    F = _project(sign, side, dense.build(A.rows, small, A, sample), width)
     F = _project(sign, side, _columns_of_q(F, A, small, width), width)
     return [_columns_of_q(F, A, edges, width) for edges in (small, large)][::-side]
 
 
-def _project(sign: Tiles, side: int, V: Tiles, width: int) -> Factored:
+def _project(sign: Tiles, side: int, V: Tiles, width: int) -> qr.QRFactors:
     """The QR factor of (I + side · sign) V."""
     Y = dense.product(sign, V)
     Y.values = dense.each(V, lambda i, j: combine(V[i, j], Y[i, j], plus=side)).values
-    return qr_columns.factor_in_range(
-        dense.regrid(Y, (0, V.rows[-1]), even_edges(V.columns[-1], width))
-    )
+    Y = dense.regrid(Y, (0, V.rows[-1]), even_edges(V.columns[-1], width))
+    return qr_columns.factor(Y, norm(Y))
 
 
-def _columns_of_q(F: Factored, A: Tiles, edges: tuple[int, ...], width: int) -> Tiles:
+def _columns_of_q(F: qr.QRFactors, A: Tiles, edges: tuple[int, ...], width: int) -> Tiles:
     first = edges[0]
     Q = qr.orthogonal(F, tuple(first + x for x in even_edges(edges[-1] - first, width)))
     return dense.regrid(Q, A.rows, edges)

@@ -1,110 +1,125 @@
-"""A = U S Vᴴ for an A that is not wide. A tall one is Q R first, and then R = Ur S Vᴴ in one task.
+"""A = U S Vᴴ for an A that is not wide. A tall one is Q R first, and one task then takes R."""
 
-The spectrum is (S, Vᴴ) where the tile becomes U, as it does for a square. It is (S, Vᴴ, Ur, R)
-where the tiles and steps stay those of the QR. S and R are those of s A.
-"""
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from dataclasses import replace
-
-from mgsolve.algorithms import qr, safe_range
-from mgsolve.algorithms.factored import Factored, Solver, by_columns
-from mgsolve.flow.record import Tiles, Value
+from mgsolve.algorithms import qr
+from mgsolve.algorithms.factored import Factorization, Solver, by_columns
+from mgsolve.flow.record import Value
+from mgsolve.flow.tiles import Edges, Structure, Tiles
 from mgsolve.kernels.cuts import rows
 from mgsolve.kernels.dense import squares
 from mgsolve.kernels.minimum_norm import divide, misfit
 from mgsolve.kernels.safe_range import rescale
-from mgsolve.kernels.spectral import gesvd, gesvd_in_range, largest_values
+from mgsolve.kernels.spectral import gesvd, gesvd_in_range
 from mgsolve.kernels.status import first_failure
 from mgsolve.kernels.tiles import constant, extend, identity
 
 
-def factor(A: Tiles, vectors: bool, hermitian: bool, reduced: bool) -> Factored:
-    """With ``reduced``, nothing is wanted but S, Vᴴ and the reduced U."""
-    if A.rows[-1] == A.columns[-1]:
-        A[0, 0], S, Vh, info, scales = gesvd_in_range(A[0, 0], vectors=vectors, hermitian=hermitian)
-        return Factored(A, info, spectrum=(S, Vh), scales=scales)
-    if reduced:
-        fused, scales = safe_range.at_once_in_range("svd", A, largest_values, vectors=vectors)
-        if fused:
-            A[0, 0], S, Vh, info = fused
-            return Factored(A, info, spectrum=(S, Vh), scales=scales)
-    F = qr.factor(A)
+@dataclass(frozen=True)
+class SVDFactors(Factorization):
+    """The reduced SVD of s A. U and Vh have no entries where the vectors are not wanted."""
+
+    U: Tiles
+    """The left singular vectors, in block columns."""
+    S: Value
+    Vh: Tiles
+    """The adjoints of the right singular vectors, in the matching blocks of rows."""
+    info: Value
+    scales: Value
+
+
+@dataclass(frozen=True)
+class TallSVDFactors(SVDFactors):
+    """The SVD of the R of s A, with the QR factor that extends U to the left vectors of A."""
+
+    qr: qr.HouseholderFactors
+    R: Value = None
+    """That R, where it is kept as one array."""
+
+
+def factor_square(A: Tiles, vectors: bool) -> SVDFactors:
+    """The SVD by one call. A is general or Hermitian."""
+    hermitian = A.structure is Structure.HERMITIAN
+    return explicit(A, vectors, *gesvd_in_range(A[0, 0], vectors=vectors, hermitian=hermitian))
+
+
+def factor_tall(
+    A: Tiles, vectors: bool, factor_qr: Callable[[Tiles], qr.HouseholderFactors]
+) -> TallSVDFactors:
+    """The SVD by ``factor_qr``, and then by one call for R."""
+    F, n = factor_qr(A), A.columns[-1] * vectors
     R = qr.whole_triangle(F)
     U, S, Vh, info = gesvd(R, vectors=vectors)
-    return replace(F, info=first_failure(F.norm, info), spectrum=(S, Vh, U, R))
+    U, Vh = (A.blank().holding(x, n, n) for x in (U, Vh))
+    info = first_failure(F.anorm, info)
+    return TallSVDFactors(U, S, Vh, info, F.scales, replace(F, info=info), R)
 
 
-def values(F: Factored) -> Value:
-    return rescale(F.spectrum[0], F.scales, -1)
+def explicit(
+    A: Tiles, vectors: bool, U: Value, S: Value, Vh: Value, info: Value, scales: Value
+) -> SVDFactors:
+    """The record for the results of one call on A."""
+    m, n = (A.rows[-1], A.columns[-1]) if vectors else (0, 0)
+    return SVDFactors(A.holding(U, m, n), S, A.holding(Vh, n, n), info, scales)
 
 
-def scaled_values(F: Factored) -> Value:
-    """S times a number that keeps it in range, which serves as well for finding a rank."""
-    return F.spectrum[0]
+def values(F: SVDFactors) -> Value:
+    """The singular values of A itself."""
+    return rescale(F.S, F.scales, -1)
 
 
-def scale(F: Factored) -> Value:
-    """That number."""
+def scale(F: SVDFactors) -> Value:
+    """The number s that keeps S in range."""
     return rescale(constant(F.info, 1, (), float), F.scales, 1)
 
 
-def unscaled(F: Factored, B: list[Value], solver: Solver, residuals: bool = False) -> list[Value]:
+def unscaled(F: SVDFactors, B: list[Value], solver: Solver, residuals: bool = False) -> list[Value]:
     """A⁺ B from a ``solver`` for s A, whose last tile may hold the ``residuals``."""
     X = solver(F, B)
     count = len(X) - residuals
     return [*(rescale(x, F.scales, 1) for x in X[:count]), *X[count:]]
 
 
-def right(F: Factored) -> Value:
-    return F.spectrum[1]
-
-
-def left(F: Factored, columns: tuple[int, ...]) -> Tiles:
-    """U, as far as the edges ``columns`` reach."""
-    if not _is_tall(F):
-        return F.tiles
-    U, A = _core(F)[0], F.tiles
+def left(F: SVDFactors, columns: Edges) -> Tiles:
+    """A's left singular vectors, as far as the edges ``columns`` reach."""
+    if not isinstance(F, TallSVDFactors):
+        return F.U
+    A = F.qr.QR
 
     def make(*span: int) -> list[Value]:
-        return qr.apply(F, [extend(U, (*own, *span)) for own in A.row_spans], "N")
+        return qr.apply(F.qr, [extend(F.U[0, 0], (*own, *span)) for own in A.row_spans], "N")
 
     return by_columns(A.rows, columns, A.dtype, make)
 
 
-def solve(F: Factored, B: list[Value], rcond: float, residuals: bool) -> list[Value]:
+def solve(F: SVDFactors, B: list[Value], rcond: float, residuals: bool) -> list[Value]:
     """A⁺ B, and with ``residuals``, for a tall A, a last row of each column's ‖b − A x‖²."""
-    if not _is_tall(F):
-        return [divide(*B, *_core(F), rcond=rcond, adjoint=False)]
-    n, Y = F.tiles.columns[-1], qr.apply(F, B, "C")
+    U, Vh = F.U[0, 0], F.Vh[0, 0]
+    if not isinstance(F, TallSVDFactors):
+        return [divide(*B, U, F.S, Vh, rcond=rcond, adjoint=False)]
+    n, Y = F.qr.QR.columns[-1], qr.apply(F.qr, B, "C")
     y = rows(Y[0], 0, n)
-    x = divide(y, *_core(F), rcond=rcond, adjoint=False)
+    x = divide(y, U, F.S, Vh, F.R, rcond=rcond, adjoint=False)
     if not residuals:
         return [x]
     beyond = (squares(block, 0 if i else n) for i, block in enumerate(Y))
-    return [x, misfit(y, *_core(F)[:2], *beyond, rcond=rcond)]
+    return [x, misfit(y, U, F.S, *beyond, rcond=rcond)]
 
 
-def solve_adjoint(F: Factored, B: list[Value], rcond: float) -> list[Value]:
+def solve_adjoint(F: SVDFactors, B: list[Value], rcond: float) -> list[Value]:
     """(Aᴴ)⁺ B"""
-    x = divide(*B, *_core(F), rcond=rcond, adjoint=True)
-    return qr.expand(F, x) if _is_tall(F) else [x]
+    U, Vh = F.U[0, 0], F.Vh[0, 0]
+    if not isinstance(F, TallSVDFactors):
+        return [divide(*B, U, F.S, Vh, rcond=rcond, adjoint=True)]
+    return qr.expand(F.qr, divide(*B, U, F.S, Vh, F.R, rcond=rcond, adjoint=True))
 
 
-def pinv_adjoint(F: Factored, solve: Solver) -> Tiles:
-    A = F.tiles
+def pinv_adjoint(F: SVDFactors, solve: Solver) -> Tiles:
+    """(A⁺)ᴴ, given a ``solve`` with the adjoint of s A."""
+    A = F.qr.QR if isinstance(F, TallSVDFactors) else F.U
 
     def make(*span: int) -> list[Value]:
         return unscaled(F, [identity(F.info, (0, A.columns[-1], *span), A.dtype)], solve)
 
     return by_columns(A.rows, A.columns, A.dtype, make)
-
-
-def _is_tall(F: Factored) -> bool:
-    return len(F.spectrum) > 2
-
-
-def _core(F: Factored) -> tuple[Value, ...]:
-    """The square matrix's U, S and Vᴴ, and then R if that is what it was."""
-    S, Vh, *rest = F.spectrum
-    U, *R = rest or [F.tiles[0, 0]]
-    return U, S, Vh, *R

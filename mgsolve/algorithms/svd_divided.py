@@ -1,23 +1,22 @@
-"""``svd.py`` for a square, or an R, that is too large for one task: Up H, and then H = V S Vᴴ.
-
-The spectrum is S, the block rows of Vᴴ, and the block columns of the square's U. The tiles and
-steps are those of a tall matrix's QR, and a square has none.
-"""
+"""The SVD of a square, or an R, that is too large for one task: Up H, and then H = V S Vᴴ."""
 
 import itertools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mgsolve.algorithms import dense, eigh_divided, polar, qr, safe_range
 from mgsolve.algorithms.eigh_divided import Failure
-from mgsolve.algorithms.factored import Factored, by_columns
+from mgsolve.algorithms.factored import by_columns
 from mgsolve.algorithms.split import Division
+from mgsolve.algorithms.svd import SVDFactors, TallSVDFactors
+from mgsolve.algorithms.triangular import block_columns, solve_upper
 from mgsolve.errors import NOT_FINITE
-from mgsolve.flow.record import Tiles, Value
+from mgsolve.flow.record import Value
 from mgsolve.flow.retile import even_edges
-from mgsolve.flow.steering import Bundle, now, steered
-from mgsolve.kernels.columns import substitute, substitute_transposed
+from mgsolve.flow.steering import now, steered
+from mgsolve.flow.tiles import Edges, Structure, Tiles
+from mgsolve.flow.trees import Record
 from mgsolve.kernels.cuts import rows
 from mgsolve.kernels.dense import add, squares, turn
 from mgsolve.kernels.minimum_norm import divide, if_full_rank, misfit
@@ -27,29 +26,43 @@ from mgsolve.kernels.status import code, first_failure
 from mgsolve.kernels.tiles import constant, extend, identity
 
 
-def factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> Factored:
-    whole = 0, A.columns[-1]
-    F = qr.factor(A) if A.rows[-1] > A.columns[-1] else None
-    like = [Tiles.awaited(whole, A.columns if vectors else (0,), A.dtype) for _ in "UV"]
-    options = {"vectors": vectors, "hermitian": hermitian, "how": how}
-    given = qr.triangle(F, whole, scaled=True) if F else A
-    U, V, S, info, scales = steered(_factor, [given], [*like, *[None] * 3], how.crew, **options)
-    S = rescale(S, scales, -1) if F else S
-    spectrum = S, *map(turn, V.values.values()), *U.values.values()
-    if F:
-        return replace(F, info=first_failure(F.norm, info), spectrum=spectrum)
-    return Factored(Tiles(whole, A.columns, A.dtype), info, spectrum=spectrum, scales=scales)
+@dataclass(frozen=True)
+class _Triplets(Record):
+    U: Tiles
+    V: Tiles
+    S: Value = None
+    info: Value = None
+    scales: Value = None
 
 
-def _factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> Bundle:
-    n, columns = A.rows[-1], A.columns if vectors else (0,)
+def factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> SVDFactors:
+    """The SVD of an A in block columns. Of a ``hermitian`` one only the lower triangle is read."""
+    whole, columns = (0, A.columns[-1]), A.columns if vectors else (0,)
+    F = qr.factor_blocked(A) if A.rows[-1] > A.columns[-1] else None
+    result = _Triplets(*(Tiles.awaited(whole, columns, A.dtype) for _ in "UV"))
+    square = qr.triangle(F, whole, scaled=True) if F else A
+    found = steered(
+        _factor, how.schedule, result, square, columns=columns, hermitian=hermitian, how=how
+    )
+    S = rescale(found.S, found.scales, -1) if F else found.S
+    Vh = Tiles(columns, whole, A.dtype)
+    Vh.values = {(j, 0): turn(found.V[0, j]) for j in range(found.V.count)}
+    if not F:
+        return SVDFactors(found.U, S, Vh, found.info, found.scales)
+    info = first_failure(F.anorm, found.info)
+    return TallSVDFactors(found.U, S, Vh, info, F.scales, replace(F, info=info))
+
+
+def _factor(A: Tiles, columns: Edges, hermitian: bool, how: Division) -> _Triplets:
+    n = A.rows[-1]
     edges = even_edges(n, how.tile)
     A = dense.regrid(A, edges, edges)
     if hermitian:
-        A.values = {(i, j): tile for (i, j), tile in A.values.items() if i >= j}
-    A, size, scales = safe_range.in_range(A, hermitian)
-    if hermitian:
-        A = dense.whole(eigh_divided.hermitian(A))
+        lower = {(i, j): tile for (i, j), tile in A.values.items() if i >= j}
+        A = replace(A, structure=Structure.HERMITIAN, diagonal_filled=False, values=lower)
+        del lower
+    A, size, scales = safe_range.in_range(A)
+    A = dense.general(A)
     try:
         if np.isnan(now(size)).any():
             raise Failure(NOT_FINITE)
@@ -59,70 +72,59 @@ def _factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> Bundle:
         # The eigenvalues of −H ascend as the singular values descend.
         H = polar.hermitian_part(U, A, "CN", sign=-1)
         A.values.clear()
-        w, V = eigh_divided.solve(H, vectors, (0, n), how)
+        pairs = eigh_divided.solve(H, len(columns) > 1, (0, n), how)
     except Failure as failure:
-        zeros = [eigh_divided.blank(size, (0, n), columns, A) for _ in "UV"]
+        U, V = (eigh_divided.blank(size, (0, n), columns, A) for _ in "UV")
         S = constant(size, 0, (n,), A.dtype.char.lower())
-        return [*zeros, S, code(size, *failure.args), scales]
-    both = [dense.regrid(X, (0, n), columns) for X in (dense.product(U, V), V)] if V else []
-    return [*both, magnitudes(w, scale), code(size, 0), scales]
+        return _Triplets(U, V, S, code(size, *failure.args), scales)
+    if pairs.V:
+        U, V = (dense.regrid(X, (0, n), columns) for X in (dense.product(U, pairs.V), pairs.V))
+    else:
+        U = V = Tiles((0, n), columns, A.dtype)
+    return _Triplets(U, V, magnitudes(pairs.w, scale), code(size, 0), scales)
 
 
-def right(F: Factored) -> Tiles:
-    Vh = Tiles(F.tiles.columns, (0, F.tiles.columns[-1]), F.tiles.dtype)
-    Vh.values = {(i, 0): vh for i, (_, vh, _) in enumerate(_blocks(F))}
-    return Vh
-
-
-def left(F: Factored, columns: tuple[int, ...]) -> Tiles:
-    """U, as far as the edges ``columns`` reach."""
-    A, own = F.tiles, {span[0]: u for u, _, span in _blocks(F)}
+def left(F: SVDFactors, columns: Edges) -> Tiles:
+    """A's left singular vectors, as far as the edges ``columns`` reach."""
+    if not isinstance(F, TallSVDFactors):
+        return F.U
+    A, own = F.qr.QR, {span[0]: u for u, _, span in _blocks(F)}
 
     def make(first: int, last: int) -> list[Value]:
-        if not A.values:
-            return [own[first]]
         span = 0, A.rows[-1], first, last
         start = extend(own[first], span, first) if first in own else identity(F.info, span, A.dtype)
-        return qr.apply(F, [start], "N")
+        return qr.apply(F.qr, [start], "N")
 
     return by_columns(A.rows, columns, A.dtype, make)
 
 
-def solve(F: Factored, B: list[Value], rcond: float, residuals: bool) -> list[Value]:
+def solve(F: SVDFactors, B: list[Value], rcond: float, residuals: bool) -> list[Value]:
     """A⁺ B, and with ``residuals``, for a tall A, a last row of each column's ‖b − A x‖²."""
-    A, S, n = F.tiles, F.spectrum[0], F.tiles.columns[-1]
-    if not A.values:
+    if not isinstance(F, TallSVDFactors):
         return [_divide(F, *B, rcond=rcond, adjoint=False)]
-    (whole,) = qr.apply(F, B, "C")
-    y = direct = rows(whole, 0, n)
-    for k in reversed(range(A.count)):
-        direct = substitute(direct, A[0, k], A.columns[k])
-    direct = rescale_rows(direct, F.scales, 0, 1, False)
-    x = if_full_rank(direct, _divide(F, y, rcond=rcond, adjoint=False), S, rcond)
+    (whole,), n = qr.apply(F.qr, B, "C"), F.qr.QR.columns[-1]
+    y = rows(whole, 0, n)
+    direct = rescale_rows(solve_upper(block_columns(F.qr.QR), y), F.scales, 0, 1, False)
+    x = if_full_rank(direct, _divide(F, y, rcond=rcond, adjoint=False), F.S, rcond)
     if not residuals:
         return [x]
-    lost = [misfit(y, u, S, rcond=rcond, own=span) for u, _, span in _blocks(F)]
+    lost = [misfit(y, u, F.S, rcond=rcond, own=span) for u, _, span in _blocks(F)]
     return [x, add(*lost, squares(whole, n))]
 
 
-def solve_adjoint(F: Factored, B: list[Value], rcond: float) -> list[Value]:
+def solve_adjoint(F: SVDFactors, B: list[Value], rcond: float) -> list[Value]:
     """(Aᴴ)⁺ B"""
-    A, (direct,), x = F.tiles, B, _divide(F, *B, rcond=rcond, adjoint=True)
-    if not A.values:
+    (b,), x = B, _divide(F, *B, rcond=rcond, adjoint=True)
+    if not isinstance(F, TallSVDFactors):
         return [x]
-    direct = rescale_rows(direct, F.scales, 0, 1, False)
-    for k in range(A.count):
-        direct = substitute_transposed(direct, A[0, k], A.columns[k], "C")
-    return qr.expand(F, if_full_rank(direct, x, F.spectrum[0], rcond))
+    direct = solve_upper(block_columns(F.qr.QR), rescale_rows(b, F.scales, 0, 1, False), "C")
+    return qr.expand(F.qr, if_full_rank(direct, x, F.S, rcond))
 
 
-def _divide(F: Factored, y: Value, **options: float) -> Value:
-    return add(
-        *(divide(y, u, F.spectrum[0], vh, own=span, **options) for u, vh, span in _blocks(F))
-    )
+def _divide(F: SVDFactors, y: Value, **options: float) -> Value:
+    return add(*(divide(y, u, F.S, vh, own=span, **options) for u, vh, span in _blocks(F)))
 
 
-def _blocks(F: Factored) -> list[tuple[Value, Value, tuple[int, int]]]:
+def _blocks(F: SVDFactors) -> list[tuple[Value, Value, tuple[int, int]]]:
     """Each block column of U, with its rows of Vᴴ and its edges."""
-    count, spans = F.tiles.count, itertools.pairwise(F.tiles.columns)
-    return list(zip(F.spectrum[1 + count :], F.spectrum[1 : 1 + count], spans, strict=True))
+    return [(F.U[0, k], F.Vh[k, 0], span) for k, span in enumerate(itertools.pairwise(F.U.columns))]

@@ -1,45 +1,99 @@
-"""Solves with a lower triangular matrix in square tiles."""
+"""Solves with a triangular matrix: a lower one in square tiles, an upper one in block columns."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from mgsolve.algorithms import safe_range
-from mgsolve.algorithms.factored import Factored, at_once
-from mgsolve.flow.record import Tiles, Value
+from mgsolve.algorithms.factored import Solver, SolvingFactors
+from mgsolve.flow.record import Value
+from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels.blas import gemm, trsm
+from mgsolve.kernels.columns import substitute, substitute_transposed
 from mgsolve.kernels.diagonal import triangle
 from mgsolve.kernels.safe_range import rescale_columns
 from mgsolve.kernels.status import first_failure
 
 
-def factor(L: Tiles, unit: bool) -> Factored:
-    """A triangle is its own factor; it only has to be screened."""
+@dataclass(frozen=True)
+class TriangularFactors(SolvingFactors):
+    """A lower triangular matrix in square tiles."""
+
+    L: Tiles
+    info: Value
+    anorm: Value
+    scales: Value = None
+
+    @property
+    def grid(self) -> Tiles:
+        return self.L
+
+
+def factor(L: Tiles, unit: bool) -> TriangularFactors:
+    """A triangle is its own factor, and only has to be screened. Its tiles are left unscaled."""
     info = {}
     for k in range(L.count):
         L[k, k], info[k] = triangle(L[k, k], L.rows[k], unit)
-    size, scales = safe_range.measure(L, safe_range.screens(L), "columns")
-    return Factored(L, first_failure(size, *info.values()), size, scales=None if unit else scales)
+    L.diagonal_filled = True
+    anorm, scales = safe_range.measure(L, safe_range.screens(L), "columns")
+    code = first_failure(anorm, *info.values())
+    return TriangularFactors(L, code, anorm, None if unit else scales)
 
 
-def solve_at_any_scale(F: Factored, B: list[Value], trans: str, unit: bool) -> list[Value]:
-    """``solve`` for a triangle from ``factor``, whose tiles are scaled only as they are used."""
-    if unit:
-        return solve(F, B, trans, unit)
-    L = Tiles(F.tiles.rows, F.tiles.columns, F.tiles.dtype, placed=True)
-    for (i, j), tile in F.tiles.values.items():
-        L[i, j] = rescale_columns(tile, F.scales, L.columns[j], 1)
-    return safe_range.solve(replace(F, tiles=L), B, partial(solve, trans=trans), trans != "N")
+def solve_at_any_scale(
+    F: TriangularFactors, B: list[Value], solver: Solver, transposed: bool
+) -> list[Value]:
+    """``solver`` for a triangle from ``factor``, whose tiles are scaled only as they are used."""
+    L = replace(F.L, placed=True, values={})
+    for i, j in L.positions():
+        L[i, j] = rescale_columns(F.L[i, j], F.scales, L.columns[j], 1)
+    return safe_range.solve(replace(F, L=L), B, solver, transposed)
 
 
-def solve(F: Factored, B: list[Value], trans: str = "N", unit: bool = False) -> list[Value]:
+def solve(L: Tiles, B: list[Value], trans: str = "N", unit: bool = False) -> list[Value]:
     """op(L)⁻¹ B"""
-    L, X = F.tiles, list(B)
-    flags = {"transposed": trans != "N", "conjugated": trans == "C"}
-    if fused := at_once("substitute", L, *B, lower="unit" if unit else "plain", **flags):
-        return list(fused)
-    order = range(L.count) if trans == "N" else range(L.count)[::-1]
-    for done, k in enumerate(order, 1):
-        X[k] = trsm(X[k], L[k, k], trans=trans, unit=unit)  # op(Lkk)⁻¹ Bk
-        for i in order[done:]:
-            X[i] = gemm(X[i], L[max(i, k), min(i, k)], X[k], transa=trans)  # Bi − op(L)ik Xk
+
+    def divide(b: Value, a: Value, trans: str) -> Value:
+        return trsm(b, a, trans=trans, unit=unit)
+
+    return sweep(L.values, list(B), L.count, trans, divide, gemm)
+
+
+def sweep(
+    L: Mapping[tuple[int, int], Value],
+    X: list[Value],
+    count: int,
+    trans: str,
+    divide: Callable[..., Value],
+    subtract: Callable[..., Value],
+    order: Callable[[Any], Iterable[int]] = reversed,
+) -> list[Value]:
+    """Substitute the blocks of X, in place, through the first ``count`` block columns of L.
+
+    ``divide`` and ``subtract`` stand for ``trsm`` and ``gemm``. A backward sweep takes a column's
+    tiles in this ``order``, by default that in which their blocks of X become ready.
+    """
+    for k in range(count) if trans == "N" else reversed(range(count)):
+        below = range(k + 1, len(X))
+        for i in () if trans == "N" else order(below):
+            X[k] = subtract(X[k], L[i, k], X[i], transa=trans)  # Xk − op(Lik) Xi
+        X[k] = divide(X[k], L[k, k], trans)  # op(Lkk)⁻¹ Xk
+        for i in below if trans == "N" else ():
+            X[i] = subtract(X[i], L[i, k], X[k], transa=trans)  # Xi − Lik Xk
     return X
+
+
+def solve_upper(panels: Sequence[tuple[Value, int]], x: Value, trans: str = "N") -> Value:
+    """op(U)⁻¹ x, where U is given by block columns, each with the index of its first column."""
+    if trans == "N":
+        for panel, start in reversed(panels):
+            x = substitute(x, panel, start)
+    else:
+        for panel, start in panels:
+            x = substitute_transposed(x, panel, start, trans)
+    return x
+
+
+def block_columns(A: Tiles) -> list[tuple[Value, int]]:
+    """Those of a matrix in block columns, as ``solve_upper`` takes them."""
+    return [(A[0, k], A.columns[k]) for k in range(A.count)]

@@ -1,18 +1,21 @@
 """The k largest singular triplets of an A that is not wide, by a restarted block Krylov method.
 
 Each step takes the SVD of A V, and adds the residuals Aᴴ u − s v to V. In exact arithmetic that is
-block Lanczos bidiagonalization. The tiles become U, and the spectrum is S, Vᴴ and the residuals.
+block Lanczos bidiagonalization.
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from mgsolve.algorithms import dense, safe_range
-from mgsolve.algorithms.factored import Factored
-from mgsolve.flow.record import Tiles, Value
-from mgsolve.flow.steering import Bundle, Crew, now, steered
+from mgsolve.algorithms.factored import Factorization
+from mgsolve.flow.record import Value
+from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.steering import now, steered
+from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels import subspace
 from mgsolve.kernels.cuts import block
 from mgsolve.kernels.dense import turn
@@ -22,6 +25,18 @@ from mgsolve.kernels.tiles import noise
 
 _BLOCKS_KEPT = 3
 _MOST_STEPS, _PATIENCE = 500, 20
+
+
+@dataclass(frozen=True)
+class TruncatedSVDFactors(Factorization):
+    """The k largest singular triplets of A itself."""
+
+    U: Tiles
+    S: Value = None
+    Vh: Value = None
+    residuals: Value = None
+    """Each triplet's residual, over the largest singular value."""
+    info: Value = None
 
 
 class Tolerance(NamedTuple):
@@ -40,19 +55,16 @@ class Tolerance(NamedTuple):
 
 
 def width(k: int, n: int) -> int:
-    """Of a block. The spare vectors widen the gap on which the convergence rests."""
+    """The number of vectors in a block. The spare ones widen the gap that drives convergence."""
     return min(k + max(k // 4, 8), n)
 
 
-def factor(A: Tiles, k: int, tol: Tolerance, seed: int, crew: Crew) -> Factored:
-    like = [Tiles.awaited(A.rows, (0, k), A.dtype), *[None] * 4]
-    U, *spectrum, info = steered(
-        _factor, [A], like, crew, k=k, tol=tol, seed=seed, thin=not crew.alone
-    )
-    return Factored(U, info, spectrum=tuple(spectrum))
+def factor(A: Tiles, k: int, tol: Tolerance, seed: int, schedule: Schedule) -> TruncatedSVDFactors:
+    result = TruncatedSVDFactors(Tiles.awaited(A.rows, (0, k), A.dtype))
+    return steered(_factor, schedule, result, A, k=k, tol=tol, seed=seed, thin=not schedule.alone)
 
 
-def _factor(A: Tiles, k: int, tol: Tolerance, seed: int, thin: bool) -> Bundle:
+def _factor(A: Tiles, k: int, tol: Tolerance, seed: int, thin: bool) -> TruncatedSVDFactors:
     n, size, heights = A.columns[-1], width(k, A.columns[-1]), [b - a for a, b in A.row_spans]
     start = noise(code(A[0, 0], 0, matrices=True), (n, size), A.dtype, seed)
     new, V, kept, history = subspace.fresh(start), list[Value](), 0, list[float]()
@@ -86,7 +98,8 @@ def _factor(A: Tiles, k: int, tol: Tolerance, seed: int, thin: bool) -> Bundle:
     pairs = zip(_times(A, best, k, thin), found.values.values(), strict=True)
     lengths = subspace.larger(lengths, *(subspace.misses(image, u, S) for image, u in pairs))
     info = subspace.verdict(info, subspace.shortfalls(lengths, S, tol.enough, tol.own))
-    return [found, rescale(subspace.leading(S, k), scales, -1), turn(best), lengths, info]
+    S = rescale(subspace.leading(S, k), scales, -1)
+    return TruncatedSVDFactors(found, S, turn(best), lengths, info)
 
 
 def _times(A: Tiles, V: Value, count: int, thin: bool) -> list[Value]:
@@ -95,12 +108,4 @@ def _times(A: Tiles, V: Value, count: int, thin: bool) -> list[Value]:
 
 
 def _leading(U: list[Value], A: Tiles, count: int) -> Tiles:
-    return dense.build(A.rows, (0, count), A, lambda i, _: block(U[i], (0, None, 0, count)), False)
-
-
-def left(F: Factored) -> Tiles:
-    return F.tiles
-
-
-def item(F: Factored, index: int) -> Value:
-    return F.spectrum[index]
+    return dense.build(A.rows, (0, count), A, lambda i, _: block(U[i], (0, None, 0, count)))

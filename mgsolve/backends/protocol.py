@@ -55,7 +55,7 @@ class Backend(Protocol):
     def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
         """A tuple of a whole routine's results from one launch, or None if there is no such way.
 
-        ``cuda/fused.py`` has the routines. This alone may also be called outside ``run``.
+        Only ``kernels/fused.py`` asks for one. This may also be called outside ``run``.
         """
 
     def adopt(self, array: Array) -> Array:
@@ -169,13 +169,8 @@ class Backend(Protocol):
         *,
         transa: str = "N",
         transb: str = "N",
-        terms: int = 0,
     ) -> None:
-        """Write c − op(a) op(b) to ``out``, which may be ``c`` itself.
-
-        In single precision, ``terms=1`` lets the operands be rounded to float16, and ``terms=3`` to
-        sums of two float16, at three times that cost. Either way they must be in float16's range.
-        """
+        """Write c − op(a) op(b) to ``out``, which may be ``c`` itself. It obeys the math mode."""
 
     def shared(self, a: Array) -> Any:
         """``a`` for several ``gemm`` calls that differ only in c and b, and then round it once."""
@@ -187,10 +182,9 @@ class Backend(Protocol):
         *,
         transa: str = "N",
         transb: str = "N",
-        terms: int = 0,
         out: Array = None,
     ) -> Array:
-        """op(a) op(b), as an array that may be overwritten."""
+        """op(a) op(b), as an array that may be overwritten. It obeys the math mode."""
 
     def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
         """diag(rows) a diag(columns), in ``dtype`` and in any layout.

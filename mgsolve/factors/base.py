@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import dask
 import dask.array as da
@@ -16,41 +17,41 @@ from mgsolve.backends import move
 from mgsolve.factors.batched import BatchedStore
 from mgsolve.factors.blocked import BlockedStore
 from mgsolve.factors.report import Report, gather_report
-from mgsolve.factors.store import Factorize, Reader, Store, Sweep
+from mgsolve.factors.store import Reader, Store, Sweep
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import sizes
+from mgsolve.flow.trees import Record
 from mgsolve.kernels.gate import Gate
 from mgsolve.plan import limits
 from mgsolve.plan.factors import plan
 from mgsolve.plan.grids import most
 from mgsolve.plan.layout import ASK_FOR_LESS, Layout
-from mgsolve.plan.schemes import Scheme
+from mgsolve.plan.variants import Method
 
 
 class Factor:
     """An immutable, lazy factorization of a matrix or of a stack."""
 
-    _scheme: ClassVar[Scheme]
-    _cause: ClassVar[str]
+    _cause: str
     """What a positive info code means, with ``{}`` for the code."""
-
-    _store: Store
     _errors: str
     _gpu: bool
+    _store: Store
+    """It is set last, and from then on nothing can be changed."""
 
     def _start(
-        self, a: da.Array, factorize: Factorize, errors: str, dtype: np.dtype | None = None
+        self, method: Method, arrays: list[da.Array], errors: str, dtype: np.dtype | None = None
     ) -> None:
+        """Plan the ``method`` for these matrices, which are chunked alike, and build its graph."""
         checks.errors(errors)
-        layout = plan(self._scheme, a.chunks, checks.working_dtype(a=a) if dtype is None else dtype)
-        self._build([a], factorize, errors, layout)
+        dtype = checks.working_dtype(a=arrays[0]) if dtype is None else dtype
+        self._build(method, arrays, errors, plan(method.variants, arrays[0].chunks, dtype))
 
-    def _build(
-        self, arrays: list[da.Array], factorize: Factorize, errors: str, layout: Layout
-    ) -> None:
+    def _build(self, method: Method, arrays: list[da.Array], errors: str, layout: Layout) -> None:
+        self._cause, self._errors = method.cause, errors
+        self._gpu = any(map(operands.holds_cupy, arrays))
         kind = BlockedStore if layout.tile else BatchedStore
-        store = kind.build(type(self).__name__.lower(), factorize, arrays, layout)
-        vars(self).update(_store=store, _errors=errors, _gpu=any(map(operands.holds_cupy, arrays)))
+        self._store = kind.build(type(self).__name__.lower(), arrays, layout)
 
     @property
     def info(self) -> da.Array:
@@ -73,13 +74,13 @@ class Factor:
 
     def __repr__(self) -> str:
         layout = self._layout
-        return f"<{self._title} of shape {self._shape}, {layout.dtype}, {layout.label}>"
+        return f"<{self._title} of shape {self._shape}, {layout.dtype}, {layout.variant.name}>"
 
     def _repr_html_(self) -> str:
         layout = self._layout
         tiles = f"{len(layout.rows) - 1} × {layout.across}"
         tiles += f", of up to {layout.height:,} × {layout.columns[1]:,}"
-        rows = [("shape", self._shape), ("dtype", layout.dtype), ("strategy", layout.label)]
+        rows = [("shape", self._shape), ("dtype", layout.dtype), ("strategy", layout.variant.name)]
         rows += [("tiles", tiles)] if layout.tile else [("chunks", f"{layout.blocks:,}")]
         rows += [("on failure", f'errors="{self._errors}"')]
         return display.card(self._title, display.table(rows))
@@ -88,10 +89,16 @@ class Factor:
     def _title(self) -> str:
         return type(self).__name__
 
-    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
-        raise AttributeError(f"{type(self).__name__} is immutable; make a new one.")
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(self, "_store"):
+            self._refuse_change()
+        super().__setattr__(name, value)
 
-    __delattr__ = __setattr__
+    def __delattr__(self, name: str) -> NoReturn:
+        self._refuse_change()
+
+    def _refuse_change(self) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable; make a new one.")
 
     @property
     def _layout(self) -> Layout:
@@ -162,8 +169,8 @@ class Factor:
             raise NotImplementedError(
                 "A factor's keys cannot be renamed; clone its results instead."
             )
-        factor = object.__new__(type(self))
-        vars(factor).update(vars(self), _store=self._store.holding(tasks))
+        factor = copy.copy(self)
+        object.__setattr__(factor, "_store", self._store.holding(tasks))
         return factor
 
     def _gathered(self, values: list[Any]) -> Self:
@@ -172,6 +179,6 @@ class Factor:
         def fetch(value: Any) -> Any:
             if isinstance(value, tuple):
                 return tuple(map(fetch, value))
-            return None if value is None else move(value, self._gpu)
+            return value if value is None or isinstance(value, Record) else move(value, self._gpu)
 
         return self._holding(dict(zip(self.__dask_keys__(), map(fetch, values), strict=True)))

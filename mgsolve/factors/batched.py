@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
 
-from mgsolve.algorithms.factored import Factored
+from mgsolve.algorithms import dense
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
-from mgsolve.factors.store import Factorize, Reader, Store, Sweep
+from mgsolve.factors.store import Reader, Store, Sweep
 from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, known_origins, layer_name
-from mgsolve.flow.record import Tiles
+from mgsolve.flow.tiles import Structure, Tiles
+from mgsolve.flow.trees import flatten, unflatten
 from mgsolve.kernels.broadcast import fold
 from mgsolve.kernels.cuts import stack
+from mgsolve.kernels.drivers import gesv
 from mgsolve.kernels.gate import Gate, deliver, deliver_solution
 from mgsolve.kernels.tiles import checked
 from mgsolve.operands import rechunked
@@ -23,14 +26,16 @@ from mgsolve.plan.sides import plan_sides
 
 
 class BatchedStore(Store):
-    """One task for each chunk holds the plain tuple ``Factored.pack()``."""
+    """One task for each chunk holds the leaves of a Factorization, and then its skeleton.
+
+    That is a plain tuple with an array first, which Dask can size, send and spill.
+    """
 
     @classmethod
-    def build(
-        cls, label: str, factorize: Factorize, arrays: list[da.Array], layout: Layout
-    ) -> BatchedStore:
+    def build(cls, label: str, arrays: list[da.Array], layout: Layout) -> BatchedStore:
         arrays = [_whole(a, layout) for a in arrays]
-        options = {"factorize": factorize, "shape": (layout.m, layout.n), "dtype": layout.dtype}
+        options = {"shape": (layout.m, layout.n), "dtype": layout.dtype}
+        options |= {"algorithm": layout.algorithm, "structure": layout.storage.structure}
         name = layer_name(label, [a.name for a in arrays], layout.device, options)
         operands = (_operand(a, "ij") for a in arrays)
         return cls(layout, chunkwise(name, layout.device, _factor, options, "ij", *operands))
@@ -91,24 +96,31 @@ def _operand(array: da.Array, core: str) -> Operand:
     return Operand(Layer.of(array), array.numblocks, core)
 
 
-def _factor(*chunks: Array, factorize: Factorize, shape: tuple[int, int], dtype: Any) -> Any:
+def _factor(
+    *chunks: Array,
+    algorithm: Callable[..., Any],
+    structure: Structure,
+    shape: tuple[int, int],
+    dtype: Any,
+) -> tuple[Any, ...]:
     given = (backend_of(a).cast(checked(a, shape, dtype), dtype) for a in chunks)
-    return factorize(*map(Tiles.whole, given)).pack()
+    leaves, skeleton = flatten(algorithm(*(Tiles.whole(a, structure) for a in given)))
+    return *leaves, skeleton
 
 
 def _read(values: Any, origin: Any, *, reader: Reader, gate: Gate) -> Array:
     # Dask passes a list of the chunks along a label that the result lacks.
     while isinstance(values, list):
         values = values[0]
-    F = Factored.unpack(values)
-    result = reader(F)
-    return deliver(result[0, 0] if isinstance(result, Tiles) else result, F.info, origin, gate=gate)
+    result = reader(F := unflatten(values[-1], values[:-1]))
+    result = dense.general(result)[0, 0] if isinstance(result, Tiles) else result
+    return deliver(result, F.info, origin, gate=gate)
 
 
 def _solve(
     values: Any, b: Array, origin: Any, *, sweep: Sweep, paired: tuple[int, ...], gate: Gate
 ) -> Array:
-    F = Factored.unpack(values)
+    F = unflatten(values[-1], values[:-1])
     checked(b, (sweep.given[-1], b.shape[-1]), gate.dtype)
     X, info = sweep(F, [fold(backend_of(b).cast(b, gate.dtype), F.info.shape, paired)])
     x = X[0] if len(X) == 1 else stack(*X)
@@ -118,5 +130,5 @@ def _solve(
 def _factor_and_solve(a: Array, b: Array, origin: Any, *, n: int, gate: Gate) -> Array:
     checked(a, (n, n), gate.dtype)
     checked(b, (n, b.shape[-1]), gate.dtype)
-    x, info = backend_of(a).gesv(a, fold(b, a.shape[:-2]), gate.dtype)
+    x, info = gesv(a, fold(b, a.shape[:-2]), gate.dtype)
     return deliver_solution(x, info, origin, b.shape[:-2], b.shape[-1], gate=gate)

@@ -12,12 +12,16 @@ from typing import Any
 
 import dask.array as da
 
-from mgsolve.algorithms.factored import Factored
-from mgsolve.factors.store import Factorize, Reader, Store, Sweep, unknown_axes
+from mgsolve.algorithms import dense
+from mgsolve.algorithms.factored import Factorization
+from mgsolve.factors.store import Reader, Store, Sweep, unknown_axes
 from mgsolve.flow.arrays import Chunks, Layer, blocks, layer_name
-from mgsolve.flow.record import Tiles
+from mgsolve.flow.record import Ref
 from mgsolve.flow.retile import Source, edges
+from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.tasks import TaskWriter
+from mgsolve.flow.tiles import Structure, Tiles
+from mgsolve.flow.trees import flatten, map_leaves
 from mgsolve.kernels.broadcast import batch_shape, load_sides
 from mgsolve.kernels.gate import Gate, deliver, deliver_shaped, deliver_solution
 from mgsolve.kernels.tiles import load
@@ -26,42 +30,42 @@ from mgsolve.plan import limits
 from mgsolve.plan.grids import evened
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.sides import plan_sides
+from mgsolve.plan.variants import Tiling
 
 Index = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class BlockedStore(Store):
-    factors: dict[Index, Factored]
+    factors: dict[Index, Factorization]
     """References to the factor of each block of the batch."""
 
     @classmethod
-    def build(
-        cls, label: str, factorize: Factorize, arrays: list[da.Array], layout: Layout
-    ) -> BlockedStore:
+    def build(cls, label: str, arrays: list[da.Array], layout: Layout) -> BlockedStore:
         sources = [Source(a, layout.rows, layout.columns) for a in arrays]
         limits.admit(
             layout, layout.factor_tasks + layout.blocks * sum(x.cut_count for x in sources)
         )
         arrays = [rechunked(a, (*layout.batch, *a.chunks[-2:])) for a in arrays]
         sources = [Source(a, layout.rows, layout.columns) for a in arrays]
-        grid = layout.rows, layout.columns, layout.dtype, layout.device, layout.route
-        name = layer_name(label, [a.name for a in arrays], factorize, grid)
+        grid = layout.rows, layout.columns, layout.dtype, layout.storage, layout.schedule
+        name = layer_name(label, [a.name for a in arrays], layout.algorithm, grid)
         with _no_collection():
-            tasks, factors = _write_factors(name, factorize, sources, layout)
+            tasks, factors = _write_factors(name, sources, layout)
         limits.warn_of_slow_links(layout)
         return cls(layout, Layer.on(name, tasks, *map(Layer.of, arrays)), factors)
 
     def keys(self) -> list[Any]:
-        refs = (ref for F in self.factors.values() for ref in F.values())
+        refs = (ref for F in self.factors.values() for ref in _references(F))
         return list(dict.fromkeys(ref.node.key for ref in refs))
 
     def read(self, label: str, reader: Reader, core: Chunks, gate: Gate) -> da.Array:
-        writer = TaskWriter(layer_name(label, self.layer.name, reader, gate), self.layout.device)
+        writer = TaskWriter(layer_name(label, self.layer.name, reader, gate), self._schedule)
         origin, inputs = self._origins(gate)
         for index, F in self.factors.items():
             result = reader(F)
-            parts = result.values if isinstance(result, Tiles) else {(0,) * len(core): result}
+            tiled = isinstance(result, Tiles)
+            parts = dense.general(result).values if tiled else {(0,) * len(core): result}
             chunks = {
                 (*index, *position): deliver(part, F.info, origin(index), gate=gate)
                 for position, part in parts.items()
@@ -77,7 +81,7 @@ class BlockedStore(Store):
         limits.admit(self.layout, math.prod(map(len, solution[:-2])) * each)
         b = rechunked(b, (*sides[:-2], *b.chunks[-2:]))
         name = layer_name("solve", self.layer.name, b.name, sweep, sides[-1], gate)
-        writer, (origin, inputs) = TaskWriter(name, self.layout.device), self._origins(gate)
+        writer, (origin, inputs) = TaskWriter(name, self._schedule), self._origins(gate)
         source = Source(b, sweep.given, edges(sides[-1]))
         options = {"paired": self.paired_axes(b), "dtype": gate.dtype}
         measure = bool(unknown_axes(sides))
@@ -98,6 +102,11 @@ class BlockedStore(Store):
         layer = Layer.on(name, writer.tasks, *inputs, Layer.of(b))
         return _result(layer, solution, gate)
 
+    @property
+    def _schedule(self) -> Schedule:
+        """The tasks that only use a factor follow its tiles, and need no more than that."""
+        return Schedule(self.layout.device)
+
     def _origins(self, gate: Gate) -> tuple[Callable[[Index], Any], list[Layer]]:
         """A function for each block's origin, and all the layers that a gate depends on."""
         origins = self.origins(gate)
@@ -106,20 +115,21 @@ class BlockedStore(Store):
         return origins.__getitem__, [self.layer]
 
 
-def solve_once(
-    a: da.Array, b: da.Array, layout: Layout, gate: Gate, solve: Callable[..., Any], adjoint: bool
-) -> da.Array:
-    """For one matrix, or its adjoint, and one tile of sides: ``solve(A, b)`` gives x and info."""
-    grid = layout.rows, layout.columns, layout.dtype, layout.route
+def solve_once(a: da.Array, b: da.Array, layout: Layout, gate: Gate, adjoint: bool) -> da.Array:
+    """Solve with one matrix, or its adjoint, for one tile of right-hand sides, and keep no factor.
+
+    The layout's algorithm takes the Tiles and that tile, and gives a record with x and info.
+    """
+    grid, solve = (layout.rows, layout.columns, layout.dtype, layout.schedule), layout.algorithm
     name = layer_name("solve", a.name, b.name, solve, adjoint, gate, grid)
     shape = layout.n, b.size // layout.n
     source = Source(a, layout.rows, layout.columns, adjoint)
     limits.admit(layout, layout.factor_tasks + source.cut_count)
     pieces, spans = Source(b, (0, shape[0]), (0, shape[1])).pieces((), 0, 0)
     sides = load(*pieces, spans=spans, shape=shape, dtype=gate.dtype)
-    x, info = solve(_load(source, (), layout), sides)
-    writer = TaskWriter(name, layout.device, layout.route)
-    writer.write_chunks({(0,) * b.ndim: deliver_shaped(x, info, b.shape, gate=gate)})
+    found = solve(_load(source, (), layout), sides)
+    writer = TaskWriter(name, layout.schedule, job=name)
+    writer.write_chunks({(0,) * b.ndim: deliver_shaped(found.x, found.info, b.shape, gate=gate)})
     limits.warn_of_slow_links(layout)
     layer = Layer.on(name, writer.tasks, Layer.of(a), Layer.of(b))
     return layer.array(tuple((size,) for size in b.shape), gate.dtype, gate.gpu)
@@ -142,31 +152,33 @@ def _no_collection() -> Iterator[None]:
 
 
 def _write_factors(
-    name: str, factorize: Factorize, sources: list[Source], layout: Layout
-) -> tuple[dict[Any, Any], dict[Index, Factored]]:
-    writer, factors = TaskWriter(name, layout.device, layout.route), {}
+    name: str, sources: list[Source], layout: Layout
+) -> tuple[dict[Any, Any], dict[Index, Factorization]]:
+    writer, algorithm, factors = TaskWriter(name, layout.schedule, job=name), layout.algorithm, {}
     for index in blocks(layout.batch):
-        F = factorize(*(_load(source, index, layout) for source in sources))
-        writer.write(F.values(), layout.weight(index))
-        factors[index] = F.map(writer.stored)
+        F = algorithm(*(_load(source, index, layout) for source in sources))
+        writer.write(_references(F), layout.weight(index))
+        factors[index] = map_leaves(lambda x: x and writer.stored(x), F)
     return writer.tasks, factors
 
 
+def _references(F: Factorization) -> list[Ref]:
+    return [x for x in flatten(F)[0] if x is not None]
+
+
 def _load(source: Source, index: Index, layout: Layout) -> Tiles:
-    # The tree's blocks share nothing large, so they are best left where the input lies.
-    A = Tiles(layout.rows, layout.columns, layout.dtype, placed=layout.strategy != "tree")
-    lower = layout.scheme.triangle
-    options = {"adjoint": source.adjoint, "view": layout.scheme.views and layout.route.alone}
-    for j in range(A.count):
-        for i in range(j if lower else 0, len(layout.rows) - 1):
-            top, bottom, left, right = A.span(i, j)
-            pieces, spans = source.pieces(index, i, j, lower)
-            if layout.scheme.borrows and source.is_chunk(pieces, A.dtype):
-                A[i, j] = pieces[0]
-                continue
-            A[i, j] = load(
-                *pieces, spans=spans, shape=(bottom - top, right - left), dtype=A.dtype, **options
-            )
+    storage = layout.storage
+    # Blocks of rows share nothing large, so they are best left where the input lies.
+    placed = storage.tiling is not Tiling.ROWS
+    A = Tiles.of_input(layout.rows, layout.columns, layout.dtype, storage.structure, placed)
+    lower = storage.structure in (Structure.LOWER, Structure.HERMITIAN)
+    options = {"adjoint": source.adjoint, "view": storage.views and layout.schedule.alone}
+    for i, j in A.positions():
+        pieces, spans = source.pieces(index, i, j, lower)
+        if storage.read_only and source.is_chunk(pieces, A.dtype):
+            A[i, j] = pieces[0]
+        else:
+            A[i, j] = load(*pieces, spans=spans, shape=A.shape(i, j), dtype=A.dtype, **options)
     return A
 
 

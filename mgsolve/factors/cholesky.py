@@ -5,10 +5,9 @@ from typing import Any
 
 import dask.array as da
 
-from mgsolve import checks, operands
-from mgsolve.algorithms import cholesky, safe_range, triangular
+from mgsolve import checks, methods, operands
+from mgsolve.algorithms import cholesky, dispatch, safe_range
 from mgsolve.factors.solvable import Refinement, Solvable
-from mgsolve.plan import schemes
 
 
 class Cholesky(Solvable):
@@ -19,16 +18,13 @@ class Cholesky(Solvable):
     rough one whose solves are refined to double precision; it has no ``L`` and no ``logdet``.
     """
 
-    _scheme = schemes.CHOLESKY
-    _cause = "is not positive definite, from its leading minor of order {} on"
-
     def __init__(
         self, a: Any, upper: bool = False, *, precision: str = "full", errors: str = "raise"
     ) -> None:
         a = operands.matrices(a, square=True)
         if checks.flag("upper", upper):
             a = operands.transposed(a, conjugate=True)
-        self._start_in(precision, a, cholesky.factor, errors)
+        self._start_in(precision, a, methods.cholesky, errors)
 
     @property
     def L(self) -> da.Array:
@@ -38,7 +34,7 @@ class Cholesky(Solvable):
 
     def solve(self, b: Any) -> da.Array:
         """a⁻¹ b, for ``b`` of shape (n,) or (..., n, k)."""
-        return self._solve_by(cholesky.solve, b)
+        return self._solve_by(dispatch.solve_cholesky, b)
 
     def refine(self, b: Any) -> Refinement:
         """For a mixed factor, ``solve`` as ``(x, steps, backward_error, fell_back)``."""
@@ -47,18 +43,18 @@ class Cholesky(Solvable):
     def solve_lower(self, b: Any, trans: str = "N") -> da.Array:
         """L⁻¹ b, or L⁻ᵀ b for ``trans="T"``, or L⁻ᴴ b for ``"C"``."""
         self._require_full("a solve with L")
-        solver = partial(triangular.solve, trans=checks.trans(trans))
+        solver = partial(dispatch.solve_triangular, trans=checks.trans(trans))
         return self._solve(partial(safe_range.solve, solver=solver, power=1 / 2), b)
 
     def logdet(self) -> da.Array:
         """log det a"""
         self._require_full("logdet")
-        return self._read("logdet", cholesky.logdet, (), self._real_dtype)
+        return self._read("logdet", dispatch.logdet, (), self._real_dtype)
 
     def inv(self) -> da.Array:
         """a⁻¹"""
-        return self._invert(cholesky.solve, "C")
+        return self._invert(dispatch.solve_cholesky, "C")
 
     def rcond(self) -> da.Array:
         """An estimate of 1 / (‖a‖₁ ‖a⁻¹‖₁) in O(n²), never below the true value."""
-        return self._estimate(cholesky.solve, cholesky.solve, allow_singular=False)
+        return self._estimate(dispatch.solve_cholesky, None, allow_singular=False)

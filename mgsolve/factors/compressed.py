@@ -5,16 +5,18 @@ import itertools
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, operands
-from mgsolve.factors.svd import SVD
+from mgsolve import checks, methods, operands
+from mgsolve.algorithms.qr_tree import reduction_tree
 from mgsolve.flow.arrays import Chunks, Layer, layer_name
 from mgsolve.flow.record import Ref
 from mgsolve.flow.retile import Source
-from mgsolve.flow.tasks import Route, TaskWriter
+from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.tasks import TaskWriter
 from mgsolve.kernels.compress import compress_group, compress_rows, fit
 from mgsolve.kernels.gate import Gate, deliver_item
-from mgsolve.plan import limits, schemes
+from mgsolve.plan import limits
 from mgsolve.plan.factors import plan
+from mgsolve.plan.variants import Tiling
 
 _FEW_SIDES = 64
 _GROUP_ROWS = 8192
@@ -25,23 +27,23 @@ def fit_in_one_pass(a: da.Array, b: da.Array, rcond: float, errors: str) -> list
     (m, n), k = a.shape[-2:], b.shape[-1] if b.ndim > 1 else 1
     if max(a.ndim, b.ndim) > 2 or m <= n or not 0 < k <= max(n, _FEW_SIDES):
         return None
-    dtype = checks.working_dtype(a=a, b=b)
-    layout = plan(schemes.SVD, a.chunks, np.result_type(dtype, float))
-    if layout.strategy != "tree":
+    dtype, method = checks.working_dtype(a=a, b=b), methods.svd(tall=True)
+    layout = plan(method.variants, a.chunks, np.result_type(dtype, float))
+    if layout.storage.tiling is not Tiling.ROWS:
         return None
     rows = 0, *layout.rows[2:]
     cuts = Source(a, rows, (0, n)).cut_count + Source(b, rows, (0, k)).cut_count
     limits.admit(layout, layout.factor_tasks + cuts)
     root = fit(*_tree(a, b, rows, k, layout.dtype), n=n, rcond=rcond, vector=b.ndim == 1)
     name = layer_name("lstsq", a.name, b.name, rows, rcond, layout.device)
-    tree = TaskWriter(name, layout.device, Route())
+    tree = TaskWriter(name, schedule := Schedule(layout.device), job=name)
     tree.write([root])
     layer = Layer.on(tree.name, tree.tasks, Layer.of(a), Layer.of(b))
     gpu, real = operands.holds_cupy(a) or operands.holds_cupy(b), np.finfo(dtype).dtype
 
     def result(item: int, chunks: Chunks, kind: np.dtype) -> da.Array:
-        gate = Gate(errors, SVD._cause, False, kind, gpu)
-        writer = TaskWriter(layer_name("lstsq", tree.name, item, gate), layout.device)
+        gate = Gate(errors, method.cause, False, kind, gpu)
+        writer = TaskWriter(layer_name("lstsq", tree.name, item, gate), schedule)
         writer.write_chunks({(0,) * len(chunks): deliver_item(tree.stored(root), item, gate=gate)})
         return Layer.on(writer.name, writer.tasks, layer).array(chunks, kind, gpu)
 
@@ -62,7 +64,7 @@ def _tree(a: da.Array, b: da.Array, rows: tuple[int, ...], k: int, dtype: np.dty
         spans += tuple((low, high, n + start, n + stop) for low, high, start, stop in own)
         shape = bottom - top, n + k
         parts.append(compress_rows(*of_a, *of_b, n=n, spans=spans, shape=shape, dtype=dtype))
-    size = min(max(_GROUP_ROWS // n, 2), 32)
-    while len(parts) > size:
-        parts = [compress_group(*parts[i : i + size], n=n) for i in range(0, len(parts), size)]
-    return parts
+    groups, root = reduction_tree(range(len(parts)), min(max(_GROUP_ROWS // n, 2), 32))
+    for group in groups:
+        parts[group[0]] = compress_group(*(parts[i] for i in group), n=n)
+    return [parts[i] for i in root]

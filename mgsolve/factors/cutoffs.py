@@ -1,10 +1,16 @@
 """Below what share of the largest one a singular value counts as zero."""
 
 import math
+from functools import partial
 from numbers import Real
 from typing import Any
 
+import dask.array as da
 import numpy as np
+
+from mgsolve import operands
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
 
 
 def relative_cutoff(rcond: Any, default: float, dtype: np.dtype) -> float:
@@ -28,3 +34,26 @@ def default_cutoff(shape: tuple[int, ...], dtype: np.dtype) -> float:
     """
     eps = float(np.finfo(dtype).eps)
     return max(min(numpys_cutoff(shape, dtype), math.sqrt(eps)), eps * min(shape[-2:]))
+
+
+def count_above(s: da.Array, bound: Any, relative: bool) -> da.Array:
+    """How many of each matrix's singular values exceed ``bound``, a number or one for each."""
+    axes = tuple(range(s.ndim))
+    other: tuple[Any, Any] = (bound, None)
+    if isinstance(bound, Real) and math.isnan(bound):
+        raise ValueError("The tolerance is NaN; pass a number, or None for the default.")
+    if not isinstance(bound, Real):
+        bound = operands.per_matrix("The tolerance", bound, s)
+        other = bound, axes[s.ndim - 1 - bound.ndim : -1]
+    count = partial(_count_above, relative=relative)
+    return da.blockwise(count, axes[:-1], s, axes, *other, meta=s._meta, dtype=np.intp)
+
+
+def _count_above(chunks: list[Array], bound: Any, relative: bool) -> Array:
+    (s,) = chunks
+    bound = bound if isinstance(bound, Real) else bound[..., None]
+    if relative:
+        count = (s > bound * s[..., :1]).sum(-1)
+    else:  # On a GPU a comparison in single precision takes subnormals for zero.
+        count = (backend_of(s).cast(s, float) > bound).sum(-1)
+    return count - np.isnan(s).any(-1)

@@ -1,18 +1,14 @@
 """The eigenvalues and eigenvectors of Hermitian matrices."""
 
-from functools import partial
 from numbers import Integral
+from operator import attrgetter
 from typing import Any
 
 import dask.array as da
 
-from mgsolve import checks, operands
-from mgsolve.algorithms import eigh, eigh_divided
-from mgsolve.algorithms.split import Division
+from mgsolve import checks, methods, operands
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
-from mgsolve.plan import schemes
-from mgsolve.plan.factors import plan
 
 
 class Eigh(Factor):
@@ -22,10 +18,7 @@ class Eigh(Factor):
     lo-th smallest to the hi-th, both included. ``errors`` is "raise" or "nan".
     """
 
-    _scheme = schemes.EIGH
-    _cause = "has eigenvalues that did not converge (code {})"
     _vectors = True
-    _count: int
 
     def __init__(
         self,
@@ -41,39 +34,28 @@ class Eigh(Factor):
         n = given[0].shape[-1]
         if b is not None:
             given = operands.alike(given[0], operands.matrices(b, square=True, name="b"))
-            cause = (
-                f"did not converge or, if its code {{}} exceeds n = {n}, has a b that is not "
-                "positive definite from its leading minor of order code − n on"
-            )
-            vars(self).update(_scheme=schemes.GENERALIZED_EIGH, _cause=cause)
         if UPLO in "Uu":
             given = [operands.transposed(x, conjugate=True) for x in given]
         start, stop = _subset(subset_by_index, n)
-        vars(self).update(_count=stop - start)
-        checks.errors(errors)
-        layout = plan(self._scheme, given[0].chunks, checks.working_dtype(a=given[0], b=given[-1]))
-        options: dict[str, Any] = {"vectors": self._vectors, "subset": (start, stop)}
-        if layout.division:
-            options["how"] = Division(*layout.division, layout.crew)
-        factorize = partial((eigh_divided if layout.division else eigh).factor, **options)
-        self._build(given, factorize, errors, layout)
+        self._count = stop - start
+        method = methods.eigh(n, b is not None, self._vectors, (start, stop))
+        self._start(method, given, errors, checks.working_dtype(a=given[0], b=given[-1]))
 
     @property
     def eigenvalues(self) -> da.Array:
-        """In ascending order."""
-        return self._read("eigenvalues", eigh.eigenvalues, ((self._count,),), self._real_dtype)
+        """The eigenvalues, in ascending order."""
+        return self._read("eigenvalues", attrgetter("w"), ((self._count,),), self._real_dtype)
 
     @property
     def eigenvectors(self) -> da.Array:
-        """As columns."""
+        """The eigenvectors, as columns."""
         layout = self._layout
-        reader = (eigh_divided if layout.division else eigh).eigenvectors
         core = sizes(layout.rows), sizes(layout.cut(self._count))
-        return self._read("eigenvectors", reader, core, layout.dtype)
+        return self._read("eigenvectors", attrgetter("V"), core, layout.dtype)
 
 
 class Eigenvalues(Eigh):
-    """Faster, where the vectors are not wanted."""
+    """An Eigh that is faster where the vectors are not wanted."""
 
     _vectors = False
 

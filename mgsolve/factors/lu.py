@@ -6,13 +6,9 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, operands
-from mgsolve.algorithms import lu
-from mgsolve.factors.batched import solve_once
+from mgsolve import checks, methods, operands
+from mgsolve.algorithms import dispatch, lu
 from mgsolve.factors.solvable import Refinement, Solvable
-from mgsolve.kernels.gate import Gate
-from mgsolve.plan import schemes
-from mgsolve.plan.factors import plan
 
 
 class SlogdetResult(NamedTuple):
@@ -29,11 +25,8 @@ class LU(Solvable):
     ``slogdet``.
     """
 
-    _scheme = schemes.LU
-    _cause = "is singular: pivot {} is exactly zero"
-
     def __init__(self, a: Any, *, precision: str = "full", errors: str = "raise") -> None:
-        self._start_in(precision, operands.matrices(a, square=False), lu.factor, errors)
+        self._start_in(precision, operands.matrices(a, square=False), methods.lu, errors)
 
     @property
     def lu(self) -> da.Array:
@@ -52,7 +45,7 @@ class LU(Solvable):
         """a⁻¹ b, or a⁻ᵀ b for ``trans="T"``, or a⁻ᴴ b for ``"C"``."""
         self._require_square()
         trans = checks.trans(trans)
-        return self._solve_by(partial(lu.solve, trans=trans), b, trans)
+        return self._solve_by(partial(dispatch.solve_lu, trans=trans), b, trans)
 
     def refine(self, b: Any, trans: str = "N") -> Refinement:
         """For a mixed factor, ``solve`` as ``(x, steps, backward_error, fell_back)``."""
@@ -63,32 +56,25 @@ class LU(Solvable):
         self._require_square()
         self._require_full("slogdet")
         return SlogdetResult(
-            self._read("sign", lu.sign, (), self._layout.dtype, allow_singular=True),
-            self._read("logabsdet", lu.logabsdet, (), self._real_dtype, allow_singular=True),
+            self._read("sign", dispatch.sign, (), self._layout.dtype, allow_singular=True),
+            self._read("logabsdet", dispatch.logabsdet, (), self._real_dtype, allow_singular=True),
         )
 
     def inv(self) -> da.Array:
         """a⁻¹"""
         self._require_square()
-        return self._invert(partial(lu.solve, trans="T"), "T")
+        return self._invert(partial(dispatch.solve_lu, trans="T"), "T")
 
     def rcond(self) -> da.Array:
         """An estimate of 1 / (‖a‖₁ ‖a⁻¹‖₁) in O(n²), never below the true value; 0 if singular."""
         self._require_square()
-        return self._estimate(lu.solve, partial(lu.solve, trans="C"), allow_singular=True)
+        return self._estimate(
+            dispatch.solve_lu, partial(dispatch.solve_lu, trans="C"), allow_singular=True
+        )
 
     def _det(self) -> da.Array:
         self._require_square()
-        return self._read("det", lu.det, (), self._layout.dtype, allow_singular=True)
+        return self._read("det", dispatch.det, (), self._layout.dtype, allow_singular=True)
 
     def _require_square(self) -> None:
         checks.matrices("a", self._layout.shape, square=True)
-
-
-def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
-    """a⁻¹ b, for ``b`` of shape (..., n, k) and a factor that is not needed again."""
-    dtype, gpu = checks.working_dtype(a=a, b=b), operands.holds_cupy(a) or operands.holds_cupy(b)
-    checks.errors(errors)
-    layout = plan(schemes.LU, a.chunks, checks.factor_dtype(a, b))
-    x = solve_once(a, b, layout, Gate(errors, LU._cause, False, dtype, gpu))
-    return LU(operands.cast(a, layout.dtype), errors=errors).solve(b) if x is None else x

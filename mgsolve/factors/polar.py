@@ -1,34 +1,30 @@
 """The polar decomposition."""
 
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import dask.array as da
 
-from mgsolve import checks, operands
+from mgsolve import checks, methods, operands
 from mgsolve.algorithms import polar
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
-from mgsolve.plan import limits, schemes
-from mgsolve.plan.factors import plan
+from mgsolve.plan import limits
 
 
 class Polar(Factor):
     """A wide matrix is factored as its conjugate transpose."""
 
-    _cause = "has a polar iteration that did not converge (code {})"
-    _wide: bool
-
     def __init__(self, a: Any, errors: str) -> None:
         checks.errors(errors)
         a = operands.matrices(a, square=False)
-        vars(self).update(_wide=a.shape[-2] < a.shape[-1])
+        self._wide = a.shape[-2] < a.shape[-1]
         a = operands.transposed(a, conjugate=True) if self._wide else a
-        layout = plan(schemes.POLAR, a.chunks, checks.working_dtype(a=a))
-        self._build([a], partial(polar.factor, crew=layout.crew), errors, layout)
+        self._start(methods.polar(), [a], errors)
 
     def unitary(self) -> da.Array:
-        u = self._read_matrix("u", polar.left)
+        u = self._read_matrix("u", attrgetter("U"))
         return operands.transposed(u, conjugate=True) if self._wide else u
 
     def hermitian(self, side: str) -> da.Array:

@@ -6,12 +6,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, operands
+from mgsolve import checks, methods, operands
 from mgsolve.algorithms import qr, safe_range
 from mgsolve.factors.base import Factor
 from mgsolve.factors.store import Sweep
 from mgsolve.flow.retile import sizes
-from mgsolve.plan import schemes
 
 
 class QR(Factor):
@@ -21,14 +20,10 @@ class QR(Factor):
     or "nan".
     """
 
-    _scheme = schemes.QR
-    _cause = "does not have full rank: diagonal entry {} of R is zero, so it needs mg.lstsq"
-    _factorize = staticmethod(qr.factor)
-    _read_q = staticmethod(qr.orthogonal)
-    _read_r: Any = staticmethod(qr.triangle)
+    _method = methods.householder_qr()
 
     def __init__(self, a: Any, *, errors: str = "raise") -> None:
-        self._start(operands.matrices(a, square=False), self._factorize, errors)
+        self._start(self._method, [operands.matrices(a, square=False)], errors)
 
     @property
     def R(self) -> da.Array:
@@ -40,7 +35,7 @@ class QR(Factor):
         checks.option("mode", mode, ("reduced", "complete"))
         layout = self._layout
         columns = layout.cut(layout.m if mode == "complete" else min(layout.m, layout.n))
-        return self._read_columns("q", partial(self._read_q, columns=columns), columns)
+        return self._read_columns("q", partial(qr.read_q, columns=columns), columns)
 
     def apply_q(self, c: Any, side: str = "left", trans: str = "N") -> da.Array:
         """op(Q) c, or for ``side="right"`` c op(Q), without forming the complete m×m Q."""
@@ -77,21 +72,19 @@ class QR(Factor):
 
     def _triangle(self, rows: tuple[int, ...]) -> da.Array:
         core = sizes(rows), sizes(self._layout.columns)
-        return self._read("r", partial(self._read_r, edges=rows), core, self._layout.dtype)
+        return self._read("r", partial(qr.read_r, edges=rows), core, self._layout.dtype)
 
 
 class ReducedQR(QR):
-    """Faster, where only the reduced Q and R are wanted."""
+    """A QR that is faster where only the reduced Q and R are wanted."""
 
-    _factorize = staticmethod(qr.factor_reduced)
-    _read_q = staticmethod(qr.reduced_q)
-    _read_r = staticmethod(qr.reduced_r)
+    _method = methods.householder_qr(reduced=True)
 
 
 class RawQR(QR):
-    """Never by the tree, so that it has LAPACK's reflectors."""
+    """A QR that is never made by TSQR, so that it has LAPACK's reflectors."""
 
-    _scheme = schemes.QR_COLUMNS
+    _method = methods.householder_qr(raw=True)
 
     def arrays(self) -> tuple[da.Array, da.Array]:
         layout = self._layout

@@ -11,17 +11,14 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 
-from mgsolve.algorithms.factored import Factored, Solver, codes
+from mgsolve.algorithms.factored import Factorization, Solver, codes
 from mgsolve.flow.arrays import Chunks, Layer, known_origins, measured_origins
 from mgsolve.flow.record import Value
 from mgsolve.kernels.gate import Gate
 from mgsolve.plan.layout import Layout
 
-Factorize = Callable[..., Factored]
-"""Takes the Tiles of each matrix operand."""
-
-Reader = Callable[[Factored], Any]
-"""Gives a number or a vector for each matrix, or Tiles."""
+Reader = Callable[[Any], Any]
+"""Takes a Factorization, and gives an array for each matrix, or Tiles of any structure."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Sweep:
     codes: Reader | None = codes
     """Says for which matrices the solution has failed. Without it the solver's last tile does."""
 
-    def __call__(self, F: Factored, B: list[Value]) -> tuple[list[Value], Value]:
+    def __call__(self, F: Factorization, B: list[Value]) -> tuple[list[Value], Value]:
         """The solution's tiles, and info."""
         X = self.solver(F, B)
         return (X, self.codes(F)) if self.codes else (X[:-1], X[-1])

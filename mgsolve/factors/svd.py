@@ -1,24 +1,18 @@
 """The singular value decomposition, and the least squares that rest on it."""
 
-import math
 from functools import partial
-from numbers import Real
+from operator import attrgetter
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, operands
+from mgsolve import checks, methods, operands
 from mgsolve.algorithms import safe_range, svd, svd_divided
-from mgsolve.algorithms.split import Division
-from mgsolve.backends import backend_of
-from mgsolve.backends.protocol import Array
 from mgsolve.factors.base import Factor
-from mgsolve.factors.cutoffs import default_cutoff, relative_cutoff
+from mgsolve.factors.cutoffs import count_above, default_cutoff, relative_cutoff
 from mgsolve.factors.store import Sweep
 from mgsolve.flow.retile import sizes
-from mgsolve.plan import schemes
-from mgsolve.plan.factors import plan
 
 
 class SVD(Factor):
@@ -28,38 +22,22 @@ class SVD(Factor):
     matrix is read from its lower triangle. ``errors`` is "raise" or "nan".
     """
 
-    _scheme = schemes.SVD
-    _cause = "has singular values that did not converge (code {})"
     _vectors = True
     _reduced = False
     _least_dtype: type = np.float32
     """What the factor is at least as precise as."""
-    _full: bool
-    _wide: bool
-    """A wide matrix is factored as its conjugate transpose."""
 
     def __init__(
         self, a: Any, full_matrices: bool = False, *, hermitian: bool = False, errors: str = "raise"
     ) -> None:
         hermitian = checks.flag("hermitian", hermitian)
         a = operands.matrices(a, square=hermitian)
-        vars(self).update(
-            _full=checks.flag("full_matrices", full_matrices),
-            _wide=a.shape[-2] < a.shape[-1],
-            _scheme=schemes.HERMITIAN_SVD if hermitian else schemes.SVD,
-        )
-        checks.errors(errors)
+        self._full = checks.flag("full_matrices", full_matrices)
+        self._wide = a.shape[-2] < a.shape[-1]  # It is then factored as its conjugate transpose.
         a = operands.transposed(a, conjugate=True) if self._wide else a
-        layout = plan(
-            self._scheme, a.chunks, np.result_type(checks.working_dtype(a=a), self._least_dtype)
-        )
-        if layout.division:
-            factorize = partial(svd_divided.factor, how=Division(*layout.division, layout.crew))
-        else:
-            factorize = partial(svd.factor, reduced=self._reduced)
-        self._build(
-            [a], partial(factorize, vectors=self._vectors, hermitian=hermitian), errors, layout
-        )
+        method = methods.svd(a.shape[-2] > a.shape[-1], hermitian, self._vectors, self._reduced)
+        dtype = np.result_type(checks.working_dtype(a=a), self._least_dtype)
+        self._start(method, [a], errors, dtype)
 
     @property
     def U(self) -> da.Array:
@@ -67,7 +45,7 @@ class SVD(Factor):
 
     @property
     def S(self) -> da.Array:
-        """In descending order."""
+        """The singular values, in descending order."""
         return self._read("singular_values", svd.values, ((self._layout.n,),), self._real_dtype)
 
     @property
@@ -96,9 +74,8 @@ class SVD(Factor):
 
     @property
     def _scaled_values(self) -> da.Array:
-        return self._read(
-            "scaled_values", svd.scaled_values, ((self._layout.n,),), self._real_dtype
-        )
+        """S times a number that keeps it in range, which serves as well for finding a rank."""
+        return self._read("scaled_values", attrgetter("S"), ((self._layout.n,),), self._real_dtype)
 
     @property
     def _scale(self) -> da.Array:
@@ -115,7 +92,7 @@ class SVD(Factor):
     def _short(self) -> da.Array:
         layout = self._layout
         core = sizes(layout.columns) if layout.division else (layout.n,), (layout.n,)
-        return self._read("vh", self._readers.right, core, layout.dtype)
+        return self._read("vh", attrgetter("Vh"), core, layout.dtype)
 
     def _rcond(self, rcond: Any) -> float:
         dtype = self._layout.dtype
@@ -149,35 +126,12 @@ class DoubleSVD(SVD):
 
 
 class ReducedSVD(SVD):
-    """Faster, where only the reduced U, S and Vh are wanted."""
+    """An SVD that is faster where only the reduced U, S and Vh are wanted."""
 
     _reduced = True
 
 
 class SingularValues(ReducedSVD):
-    """Faster, where the vectors are not wanted."""
+    """An SVD that is faster where the vectors are not wanted."""
 
     _vectors = False
-
-
-def count_above(s: da.Array, bound: Any, relative: bool) -> da.Array:
-    """How many of each matrix's singular values exceed ``bound``, a number or one for each."""
-    axes = tuple(range(s.ndim))
-    other: tuple[Any, Any] = (bound, None)
-    if isinstance(bound, Real) and math.isnan(bound):
-        raise ValueError("The tolerance is NaN; pass a number, or None for the default.")
-    if not isinstance(bound, Real):
-        bound = operands.per_matrix("The tolerance", bound, s)
-        other = bound, axes[s.ndim - 1 - bound.ndim : -1]
-    count = partial(_count_above, relative=relative)
-    return da.blockwise(count, axes[:-1], s, axes, *other, meta=s._meta, dtype=np.intp)
-
-
-def _count_above(chunks: list[Array], bound: Any, relative: bool) -> Array:
-    (s,) = chunks
-    bound = bound if isinstance(bound, Real) else bound[..., None]
-    if relative:
-        count = (s > bound * s[..., :1]).sum(-1)
-    else:  # On a GPU a comparison in single precision takes subnormals for zero.
-        count = (backend_of(s).cast(s, float) > bound).sum(-1)
-    return count - np.isnan(s).any(-1)

@@ -5,26 +5,21 @@ from functools import partial
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, operands
-from mgsolve.algorithms import triangular
+from mgsolve import methods
+from mgsolve.algorithms import dispatch, triangular
 from mgsolve.factors.base import Factor
-from mgsolve.plan import schemes
 
 
 class Triangle(Factor):
-    _scheme = schemes.TRIANGLE
-    _cause = "is singular: diagonal entry {} is zero"
+    """The lower triangle of ``a``, with ones on the diagonal if it is ``unit``."""
 
     def __init__(self, a: da.Array, unit: bool, dtype: np.dtype, errors: str) -> None:
-        self._start(a, partial(triangular.factor, unit=unit), errors, dtype)
+        self._unit = unit
+        self._start(methods.triangle(unit), [a], errors, dtype)
 
-
-def solve_triangle(
-    a: da.Array, b: da.Array, trans: str, lower: bool, unit: bool, errors: str
-) -> da.Array:
-    if not lower:
-        # An upper triangle is the transpose of a lower one.
-        a = operands.transposed(a, conjugate=trans == "C")
-        trans = "T" if trans == "N" else "N"
-    factor = Triangle(a, unit, checks.factor_dtype(a, b), errors)
-    return factor._solve(partial(triangular.solve_at_any_scale, trans=trans, unit=unit), b)
+    def solve(self, b: da.Array, trans: str) -> da.Array:
+        """op(L)⁻¹ b"""
+        solver = partial(dispatch.solve_triangular, trans=trans, unit=self._unit)
+        if not self._unit:
+            solver = partial(triangular.solve_at_any_scale, solver=solver, transposed=trans != "N")
+        return self._solve(solver, b)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mgsolve import checks
 from mgsolve.backends import select, with_second_chance
+from mgsolve.backends.math_mode import MathMode, math_mode
 from mgsolve.backends.protocol import Backend, on_gpu
 
 
@@ -25,6 +26,12 @@ def execute(
         return function(*(_adopt(backend, value) for value in values), **options)
 
     return with_second_chance(backend, lambda: backend.run(work, wait=True))
+
+
+def execute_in(mode: MathMode, *arguments: Any) -> Any:
+    """``execute`` a kernel that was recorded in another math mode than the native one."""
+    with math_mode(mode):
+        return execute(*arguments)
 
 
 def _adopt(backend: Backend, value: Any) -> Any:

@@ -4,7 +4,8 @@ from collections import Counter
 from operator import getitem
 from typing import Any
 
-from mgsolve.flow.record import FULL_HEIGHT, Home, Node, Ref
+from mgsolve.flow.record import Home, Node, Ref
+from scheduler_plugins.keys import FULL_HEIGHT
 
 LOOK_AHEAD = 4
 
@@ -92,12 +93,10 @@ def inlined(nodes: list[Node], kept: set[Node], alone: bool) -> set[Node]:
     readers = Counter(source for node in nodes for source in node.inputs)
 
     def is_cheap(node: Node) -> bool:
-        if getattr(node.function, "free", False):
+        if node.traits and node.traits.free:
             return readers[node] == 1
-        inline = getattr(node.function, "inline", False)
-        return (
-            alone and readers[node] <= 2 and (inline or (node.small and node.function is getitem))
-        )
+        cheap = node.traits.inline if node.traits else node.small and node.function is getitem
+        return alone and readers[node] <= 2 and cheap
 
     return {node for node in nodes if is_cheap(node) and node not in kept}
 
@@ -123,13 +122,14 @@ def with_relays(nodes: list[Node], workers: int) -> list[Node]:
     result: list[Node] = []
 
     def nearest(ref: Ref, column: int) -> Ref:
-        source, trim = ref.node, getattr(ref.node.function, "trim", None)
+        source = ref.node
+        trim = source.traits.trim if source.traits else None
         if not (trim and source.home and source.shape):
             return ref
         ring, distance = rings.setdefault(source, []), (column - source.home[1]) % workers
         start = source.arguments[-1]
         while len(ring) < distance:
-            step = Node(relay, (Ref(ring[-1]),)) if ring else Node(trim, (Ref(source), start))
+            step = Node(relay, (Ref(ring[-1]),)) if ring else trim(Ref(source), start).node
             step.small, step.home = True, (FULL_HEIGHT, source.home[1] + len(ring))
             step.shape = source.shape[0] - start, source.shape[1]
             ring.append(step)

@@ -1,4 +1,4 @@
-"""Kernels and tiles: the words in which algorithms are written.
+"""Kernels, which either run at once or are recorded as tasks.
 
 A kernel applied to arrays runs at once. Applied to a reference it runs nothing, and gives a
 reference to its result. So one loop over tiles is both the blocked algorithm, when its tiles are
@@ -14,7 +14,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
+from mgsolve.backends.math_mode import MathMode, current_mode
+from scheduler_plugins.keys import FULL_HEIGHT
 
 Value = Any
 """An array, or a reference to one."""
@@ -22,11 +23,18 @@ Value = Any
 Home = tuple[int, int]
 """The tile by which a task is placed."""
 
-FULL_HEIGHT = -1
-"""The row in the home of a block column."""
-
 _serial = itertools.count()
 _shape = operator.attrgetter("shape")
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What the scheduling may know of a kernel. ``kernel`` explains each of these."""
+
+    flops: Callable[..., float] | None = None
+    trim: Callable[..., Any] | None = None
+    inline: bool = False
+    free: bool = False
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -37,7 +45,12 @@ class Node:
     arguments: tuple[Any, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
     small: bool = False
+    traits: Traits | None = None
+    """Those of a kernel. Any other function only moves data, and runs without a back end."""
+    mode: MathMode = MathMode.NATIVE
     home: Home | None = None
+    steers: bool = False
+    """Does it run a steered program?"""
     key: Any = None
     shape: tuple[int, int] | None = None
     """That of each matrix in its tile, if it makes one."""
@@ -54,7 +67,7 @@ class Node:
 
     def flops(self) -> float:
         """For one real matrix. It is 0 for a kernel that does not say, or reads no tile."""
-        count = getattr(self.function, "flops", None)
+        count = self.traits.flops if self.traits else None
         if count is None or None in map(_shape, self.inputs):
             return 0
         return count(*[x.node.shape if type(x) is Ref else x for x in self.arguments])
@@ -79,6 +92,7 @@ def kernel(
     trim: Callable[..., Any] | None = None,
     inline: bool = False,
     free: bool = False,
+    stationary: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a pure function on arrays usable on references, which must be passed by position.
 
@@ -88,30 +102,31 @@ def kernel(
     kernel that makes a panel from a column and ``start`` may name the kernel that will ``trim`` its
     results to what the updates need. An ``inline`` kernel is so cheap that on a lone worker each of
     its readers may run it for itself. A ``free`` one as a rule returns its first argument, so it
-    always joins the task of a lone reader.
+    always joins the task of a lone reader. A ``stationary`` one carries the state of an iteration,
+    and always runs on the same worker.
     """
+    traits, home = Traits(flops, trim, inline, free), (FULL_HEIGHT, 0) if stationary else None
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def run_or_record(*arguments: Any, **options: Any) -> Any:
             if Ref not in map(type, arguments):
                 return function(*arguments, **options)
-            node = Node(run_or_record, _detach_small_parts(arguments), options, small)
+            given = _detach_small_parts(arguments)
+            node = Node(run_or_record, given, options, small, traits, current_mode(), home)
             if (flops or free) and type(arguments[0]) is Ref:
                 node.shape = arguments[0].node.shape
             return Ref(node) if outputs == 1 else tuple(Ref(node, i) for i in range(outputs))
 
-        vars(run_or_record).update(flops=flops, trim=trim, inline=inline, free=free)
         return run_or_record
 
     return decorate
 
 
-def at_home(value: Value, home: Home) -> Value:
-    """``value``, whose task will run at this home unless it has been written already."""
+def at_home(value: Value, home: Home) -> None:
+    """Have the task of ``value`` run at this home, unless it has been written already."""
     if type(value) is Ref and value.node.key is None:
         value.node.home = home
-    return value
 
 
 def _detach_small_parts(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -132,62 +147,3 @@ def _detach_small_parts(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         else x
         for x in arguments
     )
-
-
-class Tiles:
-    """A matrix, or a stack, cut at the edges ``rows`` and ``columns``.
-
-    Reading a tile gives its latest value. In ``placed`` tiles, the task assigned to a tile runs at
-    that tile's home.
-    """
-
-    def __init__(
-        self, rows: tuple[int, ...], columns: tuple[int, ...], dtype: Any, placed: bool = False
-    ) -> None:
-        self.rows = rows
-        self.columns = columns
-        self.dtype = np.dtype(dtype)
-        self.placed = placed
-        self.values: dict[tuple[int, int], Value] = {}
-
-    @classmethod
-    def whole(cls, chunk: Any) -> Tiles:
-        """One tile that holds whole matrices."""
-        tiles = cls((0, chunk.shape[-2]), (0, chunk.shape[-1]), chunk.dtype)
-        tiles[0, 0] = chunk
-        return tiles
-
-    @classmethod
-    def awaited(cls, rows: tuple[int, ...], columns: tuple[int, ...], dtype: Any) -> Tiles:
-        """Placed tiles whose values are all None."""
-        tiles = cls(rows, columns, dtype, placed=True)
-        tiles.values = dict.fromkeys(itertools.product(range(len(rows) - 1), range(tiles.count)))
-        return tiles
-
-    def blank(self) -> Tiles:
-        """The same grid, for a result."""
-        return Tiles(self.rows, self.columns, self.dtype)
-
-    @property
-    def count(self) -> int:
-        """The number of tiles across."""
-        return len(self.columns) - 1
-
-    @property
-    def row_spans(self) -> list[tuple[int, int]]:
-        return list(itertools.pairwise(self.rows))
-
-    def span(self, i: int, j: int) -> tuple[int, int, int, int]:
-        """Where the tile starts and stops: rows, then columns."""
-        return self.rows[i], self.rows[i + 1], self.columns[j], self.columns[j + 1]
-
-    def __getitem__(self, position: tuple[int, int]) -> Value:
-        return self.values[position]
-
-    def __setitem__(self, position: tuple[int, int], value: Value) -> None:
-        if type(value) is Ref:
-            top, bottom, left, right = self.span(*position)
-            value.node.shape = bottom - top, right - left
-        if self.placed:
-            at_home(value, position if len(self.rows) > 2 else (FULL_HEIGHT, position[1]))
-        self.values[position] = value

@@ -24,25 +24,14 @@ from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, get_worker, worker_client
 
 from mgsolve.flow import order
-from mgsolve.flow.record import FULL_HEIGHT, Home, Ref
-from mgsolve.flow.tasks import Route, TaskWriter, ancestry
+from mgsolve.flow.record import Home, Ref
+from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.tasks import TaskWriter, ancestry
+from scheduler_plugins.keys import FULL_HEIGHT, Place
 
 SESSION: ContextVar[Session] = ContextVar("session")
 
 _PATIENCE = 0.5  # seconds between looks at whether anybody still wants the result
-_ONE_STAGE = 1 << 30
-
-
-@dataclass(frozen=True)
-class Crew:
-    """Who runs a program."""
-
-    device: str
-    workers: int
-    alone: bool
-    """Can one task do it all?"""
-    tight: bool
-    """Will it spill? Then its calls run in the order in which they were made."""
 
 
 @dataclass(frozen=True)
@@ -54,19 +43,25 @@ class Session:
     """The calls of one thread of a program, which run on the workers numbered in ``team``."""
 
     def __init__(
-        self, client: Client, crew: Crew, team: range, owner: Any, held: weakref.WeakSet[Future]
+        self,
+        client: Client,
+        schedule: Schedule,
+        team: range,
+        owner: Any,
+        held: weakref.WeakSet[Future],
     ) -> None:
         self.team = team
-        self._client, self._crew, self._owner, self._held = client, crew, owner, held
-        label = owner.key[0].partition("-")[0]
+        self._client, self._schedule, self._owner, self._held = client, schedule, owner, held
+        label, place = owner.key[0].partition("-")[0], Place.of(owner.key)
+        self._job = place.job if place else ""
         self._name, self._serial = f"{label}-{uuid.uuid4().hex}", 0
 
     @classmethod
     @contextmanager
-    def open(cls, crew: Crew) -> Iterator[Session]:
+    def open(cls, schedule: Schedule) -> Iterator[Session]:
         owner = _running_task()
         with worker_client() as client:
-            session = cls(client, crew, range(crew.workers), owner, weakref.WeakSet())
+            session = cls(client, schedule, range(schedule.workers), owner, weakref.WeakSet())
             token = SESSION.set(session)
             try:
                 yield session
@@ -79,7 +74,9 @@ class Session:
         """Two sessions, with about these shares of the team."""
         cut = min(max(round(len(self.team) * shares[0] / sum(shares)), 1), len(self.team) - 1)
         teams = self.team[:cut], self.team[cut:]
-        return [Session(self._client, self._crew, team, self._owner, self._held) for team in teams]
+        return [
+            Session(self._client, self._schedule, team, self._owner, self._held) for team in teams
+        ]
 
     def whereabouts(self, keys: list[Any]) -> list[Home | None]:
         """Homes that keep the tasks on these keys at the workers that hold them."""
@@ -124,11 +121,10 @@ class Session:
     def _write(self, refs: Sequence[Ref]) -> tuple[dict[Any, Any], list[Any], list[Future]]:
         """Each node then stands for its task, and no longer keeps those that led to it alive."""
         nodes = ancestry(refs)
-        if len(self.team) < self._crew.workers:
+        if len(self.team) < self._schedule.workers:
             for node in nodes:
                 node.home = node.home and self._seat(*node.home)
-        route = Route(side=_ONE_STAGE if self._crew.tight else 0)
-        writer = TaskWriter(self._name, self._crew.device, route, self._owner.key[-1], self._serial)
+        writer = TaskWriter(self._name, self._schedule, self._job, self._serial)
         writer.write(refs)
         self._serial += len(nodes)
         inputs, homes = [x.hold for node in nodes for x in node.inputs], order.homes(nodes)

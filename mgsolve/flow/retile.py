@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask.array.chunk import getitem
 
@@ -13,6 +13,14 @@ from mgsolve.flow.record import Node, Ref
 
 # A chunk that feeds more tiles than this is cut up where it lies, not sent whole to each of them.
 _MOST_READERS = 4
+
+
+class Overlap(NamedTuple):
+    """Where a range meets one part of an axis, counted from the part's start and the range's."""
+
+    part: int
+    in_part: tuple[int, int]
+    in_range: tuple[int, int]
 
 
 def edges(sizes: tuple[int, ...]) -> tuple[int, ...]:
@@ -52,7 +60,7 @@ class Source:
         down, across = array.chunks[-2:] if array.ndim > 1 else (*array.chunks, (1,))
         if adjoint:
             down, across = across, down
-        self._rows, self._columns = _overlaps(edges(down), rows), _overlaps(edges(across), columns)
+        self._rows, self._columns = _feeds(edges(down), rows), _feeds(edges(across), columns)
 
     def pieces(
         self, block: tuple[int, ...], i: int, j: int, lower: bool = False
@@ -63,14 +71,14 @@ class Source:
         """
         refs, spans = [], []
         for row, column in itertools.product(self._rows[i], self._columns[j]):
-            (p, down, top, p_readers), (q, across, left, q_readers) = row, column
-            bottom, right = top + down.stop - down.start, left + across.stop - across.start
+            (p, down, (top, bottom)), p_readers = row
+            (q, across, (left, right)), q_readers = column
             if lower and i == j and bottom <= left:
                 continue
             if self.adjoint:
                 p, q, down, across = q, p, across, down
             key, readers = (self._name, *(*block, p, q)[: self._ndim]), p_readers * q_readers
-            index = (*(slice(None) for _ in block), down, across)[: self._ndim]
+            index = (*(slice(None) for _ in block), slice(*down), slice(*across))[: self._ndim]
             if readers > _MOST_READERS:
                 refs.append(Ref(Node(getitem, (Ref.to(key), index))))
             else:
@@ -93,17 +101,20 @@ class Source:
         return sum(down[p] * across[q] for p in down for q in across if p * q > _MOST_READERS)
 
 
-def _overlaps(chunks: tuple[int, ...], tiles: tuple[int, ...]) -> list[list[tuple[Any, ...]]]:
-    """For each tile along an axis: (chunk, slice of it, offset in the tile, tiles it feeds)."""
+def overlaps(edges: tuple[int, ...], start: int, stop: int) -> Iterator[Overlap]:
+    """Each part between these ``edges`` that meets the range from ``start`` to ``stop``."""
+    for k in range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)):
+        low, high = max(start, edges[k]), min(stop, edges[k + 1])
+        if low < high:
+            yield Overlap(k, (low - edges[k], high - edges[k]), (low - start, high - start))
 
-    def within(start: int, stop: int) -> Iterator[tuple[Any, ...]]:
-        if start == stop:  # An empty tile still takes its batch shape from a chunk.
-            yield 0, slice(0, 0), 0, 1
-        for c in range(bisect.bisect_right(chunks, start) - 1, bisect.bisect_left(chunks, stop)):
-            low, high = chunks[c], chunks[c + 1]
-            if low < high:
-                readers = bisect.bisect_left(tiles, high) - bisect.bisect_right(tiles, low) + 1
-                piece = slice(max(start, low) - low, min(stop, high) - low)
-                yield c, piece, max(low - start, 0), readers
 
-    return [list(within(start, stop)) for start, stop in itertools.pairwise(tiles)]
+def _feeds(chunks: tuple[int, ...], tiles: tuple[int, ...]) -> list[list[tuple[Overlap, int]]]:
+    """For each tile along an axis, the chunks that it meets, and how many tiles each one feeds."""
+    # An empty tile still takes its batch shape from a chunk.
+    found = [
+        list(overlaps(chunks, *span)) or [Overlap(0, (0, 0), (0, 0))]
+        for span in itertools.pairwise(tiles)
+    ]
+    readers = Counter(x.part for tile in found for x in tile)
+    return [[(x, readers[x.part]) for x in tile] for tile in found]

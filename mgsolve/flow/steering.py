@@ -7,9 +7,8 @@ references to the tiles where they lie, and ``remote.py`` hands its calls to the
 
 from __future__ import annotations
 
-import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -19,50 +18,60 @@ import numpy as np
 from mgsolve.backends import move
 from mgsolve.flow import remote
 from mgsolve.flow.execute import execute
-from mgsolve.flow.record import Node, Ref, Tiles, Value, kernel
-from mgsolve.flow.remote import Crew
-
-Bundle = list[Any]
-"""Values, Tiles and further such lists."""
+from mgsolve.flow.record import Node, Ref, Traits, Value, kernel
+from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.tiles import Tiles
+from mgsolve.flow.trees import Record, Tree, flatten, unflatten
 
 
 @dataclass(frozen=True)
 class _Job:
-    program: Callable[..., Bundle]
+    program: Callable[..., Any]
     options: dict[str, Any]
-    skeleton: Bundle
-    """The program's arguments, with None for each value."""
+    arguments: list[Any]
+    """The skeleton of the program's arguments."""
+    given: list[bool]
+    """Which of their leaves come from tasks. The others are None."""
+    result: Any
+    """The skeleton that its result was declared to have."""
 
     def __call__(self, *values: Value) -> tuple[Value, ...]:
-        return tuple(_values(self.program(*_filled(self.skeleton, iter(values)), **self.options)))
+        rest = iter(values)
+        arguments = unflatten(self.arguments, (next(rest) if x else None for x in self.given))
+        leaves, skeleton = flatten(self.program(*arguments, **self.options))
+        if skeleton != self.result:
+            raise TypeError(f"A steered program gave {skeleton}, but had declared {self.result}.")
+        return tuple(leaves)
 
 
 def steered(
-    program: Callable[..., Bundle], given: Bundle, like: Bundle, crew: Crew, **options: Any
-) -> Bundle:
-    """``program(*given, **options)``, whose results are laid out as ``like`` is.
+    program: Callable[..., Tree], schedule: Schedule, result: Tree, *arguments: Any, **options: Any
+) -> Tree:
+    """``program(*arguments, **options)``, as one task that decides what else is to be done.
 
-    Unless ``like`` has Tiles, only the first result may be large on a crew that works alone.
+    The arguments are trees of values. The graph is built before the program runs, so the form of
+    its ``result`` must be declared, by a tree with None for each leaf. Unless that has Tiles among
+    its fields, only its first leaf may be large where one task does all the work.
     """
-    inputs = list(_values(given))
-    if Ref not in map(type, inputs):
-        return program(*given, **options)
-    job = _Job(program, options, _filled(given, itertools.repeat(None)))
-    count = len(list(_values(like)))
-    if crew.alone:
-        whole = Node(steer, tuple(inputs), {"job": job})
+    leaves, skeleton = flatten(list(arguments))
+    if Ref not in map(type, leaves):
+        return program(*arguments, **options)
+    inputs, count = [x for x in leaves if x is not None], len(flatten(result)[0])
+    job = _Job(program, options, skeleton, [x is not None for x in leaves], result)
+    if schedule.alone:
+        whole = Node(steer, tuple(inputs), {"job": job}, traits=Traits(), steers=True)
         results = [Ref(whole, i) for i in range(count)]
-        if any(isinstance(x, Tiles) for x in like):
+        if isinstance(result, Record) and Tiles in map(type, vars(result).values()):
             results = [Ref(Node(operator.getitem, (Ref(whole), i))) for i in range(count)]
     else:
         # Dask would fuse the driver with a lone input, under a key that is soon released.
         places = [Ref(Node(remote.locate, (x,), small=True)) for x in (*inputs, inputs[0])]
         notes = [(x.part, x.node.home, x.node.shape) for x in inputs]
-        driver = Ref(Node(drive, (job, crew, _Notes(notes), *places), small=True))
+        driver = Ref(Node(drive, (job, schedule, _Notes(notes), *places), small=True, steers=True))
         anchors = [Ref(Node(remote.outlast, (x, driver), small=True)) for x in inputs]
         done = Ref(Node(remote.outlast, tuple(anchors), small=True))
         results = [Ref(Node(remote.fetch, (driver, done, i))) for i in range(count)]
-    return _filled(like, iter(results))
+    return unflatten(result, results)
 
 
 def steer(*values: Value, job: _Job) -> tuple[Value, ...]:
@@ -76,11 +85,11 @@ class _Notes:
     each: list[tuple[Any, ...]]
 
 
-def drive(job: _Job, crew: Crew, notes: _Notes, *places: Any) -> tuple[Any, ...]:
+def drive(job: _Job, schedule: Schedule, notes: _Notes, *places: Any) -> tuple[Any, ...]:
     """Run the program on the inputs' keys, or off a cluster on the inputs themselves."""
     if not isinstance(places[0], remote.Location):
-        return execute(crew.device, steer, {"job": job}, *places[:-1])
-    with remote.Session.open(crew) as session:
+        return execute(schedule.device, steer, {"job": job}, *places[:-1])
+    with remote.Session.open(schedule) as session:
         found = session.whereabouts([place.key for place in places])
         nodes = {
             place.key: Node(key=place.key, home=home or current, shape=shape)
@@ -103,47 +112,23 @@ def to_host(value: Value) -> np.ndarray:
 
 
 def side_by_side(
-    calls: Sequence[Callable[[], Bundle]], shares: list[float], needed: Bundle
-) -> Bundle:
+    calls: Sequence[Callable[[], Tree]], shares: list[float], needed: Any
+) -> list[Tree]:
     """Each call's result. On several workers they run at once, each on its share of them.
 
-    ``needed`` has all that the calls read, and that the caller will read afterwards.
+    The tree ``needed`` has all that the calls read, and that the caller will read afterwards.
     """
     session = remote.SESSION.get(None)
     if session:
-        session.finish(list(_values(needed)))
+        session.finish(flatten(needed)[0])
     if session is None or len(calls) < 2 or len(session.team) < 2:
         return [call() for call in calls]
 
-    def run(call: Callable[[], Bundle], own: remote.Session) -> Bundle:
+    def run(call: Callable[[], Tree], own: remote.Session) -> Tree:
         remote.SESSION.set(own)
         result = call()
-        own.finish(list(_values(result)))
+        own.finish([x for x in flatten(result)[0] if x is not None])
         return result
 
     with ThreadPoolExecutor(len(calls)) as pool:
         return list(pool.map(run, calls, session.divide(shares)))
-
-
-def _values(bundle: Bundle) -> Iterator[Value]:
-    for item in bundle:
-        if isinstance(item, list):
-            yield from _values(item)
-        elif isinstance(item, Tiles):
-            yield from (item[position] for position in sorted(item.values))
-        else:
-            yield item
-
-
-def _filled(bundle: Bundle, values: Iterator[Value]) -> Bundle:
-    def fill(item: Any) -> Any:
-        if isinstance(item, list):
-            return _filled(item, values)
-        if not isinstance(item, Tiles):
-            return next(values)
-        tiles = Tiles(item.rows, item.columns, item.dtype, item.placed)
-        for position in sorted(item.values):
-            tiles[position] = next(values)
-        return tiles
-
-    return [fill(item) for item in bundle]

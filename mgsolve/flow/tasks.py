@@ -1,62 +1,41 @@
-"""Turn recorded calls into Dask tasks, whose keys say where and how soon each should run.
-
-A key is ``(name, "mgsolve", block, row, column, stage, urgency, serial, flops, job)``, whose parts
-``scheduler_plugins/keys.py`` explains. Dask's optimizer drops annotations and renames fused tasks,
-but it leaves all of a key after the name alone.
-"""
+"""Turn recorded calls into Dask tasks, whose keys say where and how soon each should run."""
 
 from __future__ import annotations
 
 import itertools
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from dask.task_spec import Task, TaskRef
 
+from mgsolve.backends.math_mode import MathMode
 from mgsolve.flow import order
-from mgsolve.flow.execute import execute
+from mgsolve.flow.execute import execute, execute_in
 from mgsolve.flow.record import Node, Ref
-
-_MARK = "mgsolve"
-_NOWHERE = (-1, -1)
-_PLAIN = "getitem", "relay", "locate", "drive", "outlast", "fetch"  # These need no back end.
-
-
-@dataclass(frozen=True)
-class Route:
-    """How a factorization gets through its workers and their memory."""
-
-    workers: int = 1
-    side: int = 0
-    """The tiles along a side of the group that is kept in memory, or 0 if all of them fit."""
-    alone: bool = False
-    """Is it all on one worker and in its memory, so that the fewest tasks are the best?"""
+from mgsolve.flow.schedule import Schedule
+from scheduler_plugins.keys import NOWHERE, STEERS, Place
 
 
 class TaskWriter:
-    """Collects the ``tasks`` of one graph layer. One with a ``route`` is a factorization."""
+    """Collects the ``tasks`` of one graph layer.
+
+    Those of a factorization carry its name as their ``job``. A running program's calls ``resume``
+    its count of tasks at that number.
+    """
 
     def __init__(
-        self,
-        name: str,
-        device: str,
-        route: Route | None = None,
-        job: str | None = None,
-        serial: int = 0,
+        self, name: str, schedule: Schedule, job: str = "", resume: int | None = None
     ) -> None:
         self.name = name
         self.tasks: dict[Any, Any] = {}
-        self._device = device
-        self._route = route or Route()
-        self._job = job if job is not None else name if route else ""
-        self._resumes = job is not None  # A running program may yet refer to any of its calls.
+        self._schedule, self._job = schedule, job
+        self._resumes = resume is not None  # A running program may yet refer to any of its calls.
         self._inline: dict[Node, Task] = {}
         self._keys: dict[Node, Any] = {}
         self._outputs: dict[tuple[Node, int], Any] = {}
         self._stored: dict[Any, Node] = {}
-        self._block, self._serial = 0, itertools.count(serial)
+        self._block, self._serial = 0, itertools.count(resume or 0)
 
     def write_chunks(self, chunks: Mapping[tuple[int, ...], Ref], weight: int = 1) -> None:
         """Write the tasks that lead to these chunks of the array named after the layer."""
@@ -79,33 +58,36 @@ class TaskWriter:
 
     def _write(self, refs: Iterable[Ref], weight: int) -> None:
         refs = list(refs)
-        nodes, route, tasks = ancestry(refs), self._route, self.tasks
+        nodes, schedule, tasks = ancestry(refs), self._schedule, self.tasks
         kept = {ref.node for ref in refs}
-        inline = set() if self._resumes else order.inlined(nodes, kept, route.alone)
-        if route.workers > 1:
-            nodes = order.with_relays(nodes, route.workers)
+        inline = set() if self._resumes else order.inlined(nodes, kept, schedule.alone)
+        if schedule.look_ahead:
+            nodes = order.with_relays(nodes, schedule.workers)
         homes = order.homes(nodes)
-        stages = order.stages(nodes, homes, route.side) if route.side else {}
-        urgencies = {} if route.side else order.urgencies(nodes)
-        if route.workers > 1:
+        stages = order.stages(nodes, homes, schedule.side) if schedule.side else {}
+        urgencies = {} if schedule.side else order.urgencies(nodes)
+        if schedule.look_ahead:
             urgencies = order.with_look_ahead(urgencies, homes)
-        if route.alone:
+        if schedule.alone:
             order.screen_late(urgencies, inline)
         names = {function: self._name(function) for function in {x.function for x in nodes}}
         for node in nodes:
             function: Any = node.function
             when = stages.get(node, 0), urgencies.get(node, 0), next(self._serial)
-            work = round(weight * node.flops()), self._job
-            key = names[function], _MARK, self._block, *homes.get(node, _NOWHERE), *when, *work
+            flops = STEERS if node.steers else round(weight * node.flops())
+            place = Place(self._block, *homes.get(node, NOWHERE), *when, flops, self._job)
+            key = place.key(names[function])
             values = [self._argument(x) if type(x) is Ref else x for x in node.arguments]
-            if function.__name__ not in _PLAIN:
-                function, values = execute, [self._device, function, node.options, *values]
+            if node.traits:
+                function, values = execute, [schedule.device, function, node.options, *values]
+            if node.mode is not MathMode.NATIVE:
+                function, values = execute_in, [node.mode, *values]
             if node in inline:
                 self._inline[node] = Task(None, function, *values)
             else:
                 key = self._keys.setdefault(node, key)
                 tasks[key] = Task(key, function, *values)
-        if route.workers > 1 or route.alone:
+        if schedule.look_ahead or schedule.alone:
             for panel, update in order.last_updates(nodes).items():
                 key = self._keys[panel]
                 tasks[key] = Task.fuse(tasks.pop(self._keys[update]), tasks[key], key=key)

@@ -1,8 +1,10 @@
 """Products and triangular solves of tiles."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mgsolve.backends import backend_of
+from mgsolve.backends.math_mode import MathMode, current_mode
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
@@ -11,24 +13,22 @@ from mgsolve.kernels.tiles import flipped
 
 
 @kernel(flops=flops.gemm)
-def gemm(
-    c: Array, a: Array, b: Array, transa: str = "N", transb: str = "N", terms: int = 0
-) -> Array:
+def gemm(c: Array, a: Array, b: Array, transa: str = "N", transb: str = "N") -> Array:
     """c − op(a) op(b). A real ``c`` that is row-major stays so, which saves transposing it."""
     backend = backend_of(c)
     if c.dtype.kind == "f" and c.strides[-2] > c.strides[-1] > 0:
         first, second = ("T" if op == "N" else "N" for op in (transb, transa))
-        return flipped(gemm(flipped(c), b, a, first, second, terms))
+        return flipped(gemm(flipped(c), b, a, first, second))
     out = backend.empty(c.shape, c.dtype)
-    backend.gemm(c, a, b, out, transa=transa, transb=transb, terms=terms)
+    backend.gemm(c, a, b, out, transa=transa, transb=transb)
     return out
 
 
 @kernel(flops=flops.herk)
-def herk(c: Array, a: Array, terms: int = 0) -> Array:
+def herk(c: Array, a: Array) -> Array:
     """c − a aᴴ, of which only the lower triangle is meaningful."""
-    if terms:
-        return gemm(c, a, a, transb="C", terms=terms)
+    if current_mode() is not MathMode.NATIVE:  # The back end's herk does not obey the mode.
+        return gemm(c, a, a, transb="C")
     backend = backend_of(c)
     out = backend.copy(c, part="hermitian")
     backend.herk(out, a)
@@ -45,14 +45,18 @@ def trsm(b: Array, a: Array, **options: Any) -> Array:
 
 
 @kernel(flops=flops.trsm)
-def trsm_below(b: Array, a: Array, leaves: Array, terms: int = 0) -> Array:
-    """b a⁻ᴴ, with the inverses of a's ``leaves`` if there are any.
-
-    A real result is then row-major, as the products that read it like best.
-    """
+def trsm_below(b: Array, a: Array, leaves: Array) -> Array:
+    """b a⁻ᴴ, with the inverses of a's ``leaves`` if there are any."""
     if leaves is None:
         return trsm(b, a, side="right", trans="C")
+    return from_the_right(b, lambda adjoint, out: solve_by_leaves(a, leaves, adjoint, out))
+
+
+def from_the_right(b: Array, apply: Callable[[Array, Array], Any]) -> Array:
+    """b Mᴴ, where ``apply(x, out)`` writes M x to ``out``.
+
+    A real result is row-major, as the products that read it like best.
+    """
     backend, adjoint = backend_of(b), flipped(b)
-    out = backend.empty(adjoint.shape, b.dtype)
-    solve_by_leaves(a, leaves, adjoint, out, terms)
+    apply(adjoint, out := backend.empty(adjoint.shape, b.dtype))
     return backend.copy(flipped(out)) if b.dtype.kind == "c" else flipped(out)

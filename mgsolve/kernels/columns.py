@@ -9,7 +9,7 @@ from typing import Any
 
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
-from mgsolve.flow.record import Ref, Value, kernel
+from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.cuts import from_diagonal
 from mgsolve.kernels.leaves import invert_leaves, solve_by_leaves
@@ -17,39 +17,35 @@ from mgsolve.kernels.status import no_failures, shifted
 
 
 @kernel(outputs=5, flops=flops.getrf, trim=from_diagonal)
-def getrf(column: Array, start: int, last: bool = True, rough: bool = False) -> tuple[Array, ...]:
+def getrf(column: Array, start: int, last: bool = True) -> tuple[Array, ...]:
     """The panel, its pivots, the row order they give, the inverses of L's leaves, and info.
 
-    All count from the top row. The ``last`` panel updates nothing, and needs no leaves. A
-    ``rough`` one may have no pivots, and no code.
+    All count from the top row. The ``last`` panel updates nothing, and needs no leaves.
     """
     backend, info = backend_of(column), no_failures(column)
-    panel, pivots = backend.empty(column.shape, column.dtype), None
-    order = backend.rough_getrf(column[..., start:, :], panel[..., start:, :]) if rough else None
-    if order is None:
-        pivots = backend.getrf(backend.copy(column, out=panel)[..., start:, :], info)
-        pivots, order = pivots + start, backend.permutation(pivots, panel.shape[-2] - start)
-    else:
-        backend.copy(column[..., :start, :], out=panel[..., :start, :])
+    panel = backend.copy(column)
+    pivots = backend.getrf(panel[..., start:, :], info)
+    order = backend.permutation(pivots, panel.shape[-2] - start)
+    return panel, pivots + start, *for_updates(panel, order, start, last), shifted(info, start)
+
+
+def for_updates(panel: Array, order: Array, start: int, last: bool) -> tuple[Array, Array]:
+    """The order of all rows, given that of the rows from ``start`` down, and L's leaves."""
     if start:
-        xp = backend.xp
-        above = xp.broadcast_to(xp.arange(start, dtype=order.dtype), (*info.shape, start))
+        xp = backend_of(panel).xp
+        above = xp.broadcast_to(xp.arange(start, dtype=order.dtype), (*order.shape[:-1], start))
         order = xp.concatenate([above, order + start], axis=-1)
-    leaves = None if last else invert_leaves(panel[..., _rows(panel, start)[1], :], "unit")
-    return panel, pivots, order, leaves, shifted(info, start)
+    return order, None if last else invert_leaves(panel[..., _rows(panel, start)[1], :], "unit")
 
 
 @kernel(flops=flops.eliminate)
 def eliminate(
-    b: Array,
-    panel: Array,
-    order: Array,
-    start: int,
-    leaves: Array = None,
-    terms: int = 0,
-    shared: Any = None,
+    b: Array, panel: Array, order: Array, start: int, leaves: Array = None, shared: Any = None
 ) -> Array:
-    """Lk⁻¹ Pk b. The panel may lack its rows above ``start``. ``shared`` is from ``share``."""
+    """Lk⁻¹ Pk b. The panel may lack its rows above ``start``.
+
+    ``shared`` may hold its rows below the diagonal block, as the back end's ``shared`` gives them.
+    """
     backend, x = backend_of(b), backend_of(b).permute(b, order)
     lower, y = panel[..., panel.shape[-2] - b.shape[-2] + start :, :], x[..., start:, :]
     _, own, below = _rows(lower, 0)
@@ -57,16 +53,9 @@ def eliminate(
     if leaves is None:
         backend.trsm(lower[..., own, own], top, unit=True)
     else:
-        solve_by_leaves(lower[..., own, own], leaves, top, top, terms)
-    _subtract(y[..., below, :], multipliers, top, terms=terms)
+        solve_by_leaves(lower[..., own, own], leaves, top, top)
+    _subtract(y[..., below, :], multipliers, top)
     return x
-
-
-def share(panel: Value, start: int) -> Any:
-    """What the updates by a panel have in common, if they all run here and now; or else None."""
-    if isinstance(panel, Ref):
-        return None
-    return backend_of(panel).shared(panel[..., _rows(panel, start)[2], :])
 
 
 @kernel(flops=flops.substitute)
@@ -116,6 +105,6 @@ def _rows(panel: Array, start: int) -> tuple[slice, slice, slice]:
     return slice(0, start), slice(start, stop), slice(stop, None)
 
 
-def _subtract(c: Array, a: Array, b: Array, trans: str = "N", terms: int = 0) -> None:
+def _subtract(c: Array, a: Array, b: Array, trans: str = "N") -> None:
     if a.size:
-        backend_of(c).gemm(c, a, b, c, transa=trans, terms=terms)
+        backend_of(c).gemm(c, a, b, c, transa=trans)

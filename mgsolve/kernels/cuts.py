@@ -13,6 +13,15 @@ def block(tile: Array, span: tuple[Any, ...]) -> Array:
     return backend_of(tile).copy(tile[..., top:bottom, left:right])
 
 
+@kernel()
+def triangular_part(tile: Array, lower: bool) -> Array:
+    """The ``lower`` triangle of a square tile, or else the upper one, with zeros in the rest."""
+    backend = backend_of(tile)
+    if lower:
+        return backend.copy(tile, part="lower")
+    return backend.copy(backend.copy(tile.swapaxes(-1, -2), part="lower").swapaxes(-1, -2))
+
+
 @kernel(small=True)
 def diagonal(tile: Array, start: int) -> Array:
     """The diagonal that begins in row ``start``."""

@@ -4,20 +4,14 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
-from mgsolve.kernels.leaves import invert_cholesky, invert_leaves
+from mgsolve.kernels.leaves import invert_leaves
 from mgsolve.kernels.status import first_zero, no_failures, shifted
 
 
 @kernel(outputs=3, flops=flops.potrf)
-def potrf(a: Array, start: int, last: bool = True, rough: bool = False) -> tuple[Array, ...]:
-    """L with a = L Lᴴ, the inverses of its leaves unless it is the ``last``, and info.
-
-    A ``rough`` factor is never formed. Its inverse stands in its place, and is its only leaf.
-    """
+def potrf(a: Array, start: int, last: bool = True) -> tuple[Array, ...]:
+    """L with a = L Lᴴ, the inverses of its leaves unless it is the ``last``, and info."""
     backend, info = backend_of(a), no_failures(a)
-    if rough:
-        invert_cholesky(a, inverse := backend.xp.zeros(a.shape, a.dtype).swapaxes(-1, -2), info)
-        return inverse, inverse[None], info
     factor = backend.copy(a, part="hermitian")
     backend.potrf(factor, info)
     leaves = None if last else invert_leaves(factor, "lower")

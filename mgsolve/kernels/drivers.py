@@ -8,6 +8,7 @@ from typing import Any
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.kernels.broadcast import fold, unfold
+from mgsolve.kernels.fused import try_fused
 from mgsolve.kernels.householder import geqrf, reflect, upper
 from mgsolve.kernels.spectral import gesvd, heevd
 from mgsolve.kernels.status import blanked, no_failures
@@ -35,8 +36,13 @@ def lu(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
 
 
 def solve(a: Array, b: Array, *, dtype: Any) -> tuple[Array, Array]:
-    x, info = backend_of(a).gesv(a, fold(b, a.shape[:-2]), dtype)
+    x, info = gesv(a, fold(b, a.shape[:-2]), dtype)
     return unfold(x, b.shape), info
+
+
+def gesv(a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
+    """a⁻¹ b and info, for a ``b`` that has the batch shape of ``a``."""
+    return try_fused("solve", a, b, dtype=dtype) or backend_of(a).gesv(a, b, dtype)
 
 
 def qr(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:

@@ -51,8 +51,9 @@ def narrow_column(column: Array, rows: Array, dtype: Any) -> tuple[Array, Array]
 
 
 @kernel(small=True)
-def pack(*values: Array) -> tuple[Array, ...]:
-    return values
+def pack(rows: Array, columns: Array, norm: Array) -> tuple[Array, ...]:
+    """R, C and the 1-norm of R A C, as one value."""
+    return rows, columns, norm
 
 
 @kernel(small=True)
@@ -62,6 +63,5 @@ def transposed_scales(scales: tuple[Array, ...]) -> tuple[Array, ...]:
 
 
 @kernel(small=True)
-def is_rough(scales: tuple[Array, ...]) -> Array:
-    """A factor in double precision has only a norm in place of its scales."""
-    return np.asarray(len(scales) > 1)
+def nothing(anchor: Array) -> None:
+    """The scales of a factor in double precision, as a value that a task can hand on."""

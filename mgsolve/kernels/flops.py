@@ -5,7 +5,7 @@ from typing import Any
 Shape = tuple[int, int]
 
 
-def potrf(a: Shape, start: int) -> float:
+def potrf(a: Shape, start: int = 0) -> float:
     return a[0] ** 3 / 3
 
 

@@ -50,7 +50,7 @@ def direction(z: Array, scales: Scales) -> Array:
     return z * scales[1][..., None]
 
 
-@kernel(outputs=3)
+@kernel(outputs=3, stationary=True)
 def advance(
     values: tuple[Array, ...], scales: Scales, z: Array, *images: Array, definite: bool
 ) -> tuple[Any, ...]:

@@ -5,13 +5,14 @@ leaves are measured once, and if any is too poor its solves are left to substitu
 """
 
 from mgsolve.backends import backend_of
+from mgsolve.backends.math_mode import MathMode, math_mode
 from mgsolve.backends.protocol import Array, Part
 from mgsolve.kernels.status import no_failures
 from mgsolve.kernels.tiles import identity
 
 # Small beside the n that a factorization's error bound has anyway, for any n that has leaves.
 _MOST_GROWTH = 128
-_FEWEST = 4
+FEWEST_BLOCKS = 4
 
 
 def invert_leaves(a: Array, part: Part) -> Array:
@@ -24,6 +25,20 @@ def invert_leaves(a: Array, part: Part) -> Array:
     return inverses if growth <= _MOST_GROWTH**2 else None
 
 
+def solve_by_leaves(a: Array, leaves: Array, b: Array, out: Array) -> None:
+    """Write a⁻¹ b to ``out``, which may be ``b``."""
+    backend, half = backend_of(b), len(leaves) // 2
+    if not half:
+        with math_mode(MathMode.NATIVE):  # The errors of this product are magnified.
+            backend.matmul(leaves[0], backend.copy(b) if out is b else b, out=out)
+        return
+    upper, lower = slice(half * leaves.shape[-1]), slice(half * leaves.shape[-1], None)
+    top, rest = out[upper], backend.empty(b[lower].shape, b.dtype)
+    solve_by_leaves(a[upper, upper], leaves[:half], top if out is b else b[upper], top)
+    backend.gemm(b[lower], a[lower, upper], top, rest)
+    solve_by_leaves(a[lower, lower], leaves[half:], rest, out[lower])
+
+
 def invert_whole(a: Array) -> Array:
     """The inverse of a lower triangular ``a``, however poor its condition."""
     if (blocks := _leaves(a, "lower")) is None:
@@ -31,7 +46,8 @@ def invert_whole(a: Array) -> Array:
     backend = backend_of(a)
     out = backend.xp.zeros(a.shape, a.dtype).T
     backend.copy(_inverse(blocks), out=_diagonal_blocks(out, backend.leaf))
-    _join_inverses(a, out)
+    with math_mode(MathMode.NATIVE):
+        _join_inverses(a, out)
     return out
 
 
@@ -46,41 +62,9 @@ def _join_inverses(a: Array, out: Array) -> None:
         backend.gemm(corner, out[lower, lower], inner, corner)
 
 
-def invert_cholesky(a: Array, out: Array, info: Array) -> None:
-    """Put a rough L⁻¹ in the zeros ``out``, where a = L Lᴴ. A code says only that it failed."""
-    backend, half = backend_of(a), a.shape[-1] // 32 * 16
-    if not backend.leaf or a.shape[-1] <= _FEWEST * backend.leaf:
-        backend.potrf(factor := backend.copy(a, part="hermitian"), info)
-        backend.copy(invert_whole(factor), out=out)
-        return
-    upper, lower = slice(half), slice(half, None)
-    first, second, corner = out[..., upper, upper], out[..., lower, lower], out[..., lower, upper]
-    invert_cholesky(a[..., upper, upper], first, info)
-    below = backend.matmul(a[..., lower, upper], first, transb="C", terms=1)
-    rest = backend.empty(second.shape, a.dtype)
-    backend.gemm(a[..., lower, lower], below, below, rest, transb="C", terms=1)
-    invert_cholesky(rest, second, info)
-    backend.gemm(corner, second, backend.matmul(below, first, terms=1), corner, terms=1)
-
-
-def solve_by_leaves(a: Array, leaves: Array, b: Array, out: Array, terms: int) -> None:
-    """Write a⁻¹ b to ``out``, which may be ``b``. ``terms`` is that of the back end's products."""
-    backend, half = backend_of(b), len(leaves) // 2
-    if not half:
-        backend.matmul(leaves[0], backend.copy(b) if out is b else b, out=out, terms=terms)
-        return
-    upper, lower = slice(half * leaves.shape[-1]), slice(half * leaves.shape[-1], None)
-    # The errors of a leaf's product are magnified, so it is rough only if it is the only one.
-    first, second = (terms if count > 1 else 0 for count in (half, len(leaves) - half))
-    top, rest = out[upper], backend.empty(b[lower].shape, b.dtype)
-    solve_by_leaves(a[upper, upper], leaves[:half], top if out is b else b[upper], top, first)
-    backend.gemm(b[lower], a[lower, upper], top, rest, terms=terms)
-    solve_by_leaves(a[lower, lower], leaves[half:], rest, out[lower], second)
-
-
 def _leaves(a: Array, part: Part) -> Array:
     backend, n, size = backend_of(a), a.shape[-1], backend_of(a).leaf
-    if not size or a.shape != (n, n) or n < _FEWEST * size or n % size:
+    if not size or a.shape != (n, n) or n < FEWEST_BLOCKS * size or n % size:
         return None
     return backend.copy(_diagonal_blocks(a, size), part=part)
 

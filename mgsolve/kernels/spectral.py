@@ -11,6 +11,7 @@ from mgsolve.backends.scaling import power_of_two
 from mgsolve.errors import NOT_FINITE
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.blas import trsm
+from mgsolve.kernels.fused import try_fused
 from mgsolve.kernels.safe_range import retried
 from mgsolve.kernels.status import no_failures, shifted
 from mgsolve.kernels.tiles import mirrored
@@ -60,7 +61,7 @@ def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, .
     backend = backend_of(a)
     if hermitian:
         a = mirrored(a)
-    if results := backend.fused("svd", a, dtype=a.dtype, vectors=vectors):
+    if results := try_fused("svd", a, dtype=a.dtype, vectors=vectors):
         return results
     work, info = a if hermitian else backend.copy(a), no_failures(a)
     scale = _normalize(work, info)
@@ -97,7 +98,7 @@ def _standard_form(a: Array, b: Array) -> tuple[Any, ...]:
 def _eigh(a: Array, vectors: bool, overwrite: bool) -> tuple[Array, Array, Array]:
     """w, V and info. With ``overwrite``, ``a`` is a copy of the lower triangle alone."""
     backend = backend_of(a)
-    if results := backend.fused("eigh", a, dtype=a.dtype, vectors=vectors):
+    if results := try_fused("eigh", a, dtype=a.dtype, vectors=vectors):
         return results
     work, info = a if overwrite else backend.copy(a, part="hermitian"), no_failures(a)
     scale = _normalize(work, info)

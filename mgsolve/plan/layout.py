@@ -1,7 +1,10 @@
 """The planner's decision, and what it costs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +12,11 @@ from mgsolve.capacity import Capacity
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.budget import admit_tasks
 from mgsolve.flow.order import LOOK_AHEAD
-from mgsolve.flow.remote import Crew
 from mgsolve.flow.retile import even_edges, sizes
-from mgsolve.flow.tasks import Route
+from mgsolve.flow.schedule import IN_ORDER, Schedule
+from mgsolve.flow.tiles import Structure
 from mgsolve.plan.grids import most
-from mgsolve.plan.schemes import TREE_TASKS_PER_BLOCK, Scheme
+from mgsolve.plan.variants import Cost, Storage, Tiling, Variant
 
 ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
 _GROUP_BYTES = 256 << 20
@@ -24,11 +27,13 @@ def group_bytes(workers: Capacity) -> int:
     return min(_GROUP_BYTES, workers.memory // 16) if workers.memory else _GROUP_BYTES
 
 
+def polynomial(coefficients: tuple[float, ...], x: int) -> int:
+    return round(sum(c * x**p for p, c in enumerate(coefficients)))
+
+
 @dataclass(frozen=True)
 class Layout:
-    scheme: Scheme
-    strategy: str
-    """One of "batched", "blocked", "tree" or "single"."""
+    variant: Variant
     batch: Chunks
     rows: tuple[int, ...]
     """The edges of the tiles."""
@@ -43,9 +48,32 @@ class Layout:
     """For spectral divide and conquer, the side of its square tiles and the order of a leaf."""
 
     @property
-    def label(self) -> str:
-        """The strategy as users hear of it."""
-        return "steered" if self.tile and self.scheme.steered else self.strategy
+    def storage(self) -> Storage:
+        return self.variant.storage
+
+    @property
+    def cost(self) -> Cost:
+        return self.variant.cost
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the algorithm is told of this layout."""
+        return self.variant.arguments(self) if self.variant.arguments else {}
+
+    @property
+    def algorithm(self) -> Callable[..., Any]:
+        """The variant's, ready to be given the Tiles."""
+        return partial(self.variant.algorithm, **self.arguments)
+
+    @property
+    def blocked(self) -> bool:
+        """Are the matrices cut across, into tiles that the workers share?"""
+        return self.storage.tiling in (Tiling.SQUARES, Tiling.COLUMNS, Tiling.CHUNKS)
+
+    @property
+    def triangle(self) -> bool:
+        """Are only the tiles of one triangle stored?"""
+        return self.storage.structure is not Structure.GENERAL
 
     @property
     def m(self) -> int:
@@ -85,14 +113,13 @@ class Layout:
         )
 
     @property
-    def core_bytes(self) -> int:
-        return self.scheme.core * self.n**2 * self.dtype.itemsize
+    def workspace_bytes(self) -> int:
+        rows = self.m if self.storage.tiling is Tiling.ONE_TILE else min(self.m, self.n)
+        return self.cost.workspace * rows * self.n * self.dtype.itemsize
 
     @property
     def task_bytes(self) -> int:
-        # Besides its input, a batched task holds the factor, and an iteration its working copies.
-        copies = self.scheme.tiles_per_task if self.tile else 4 if self.scheme.core else 2
-        return copies * self.tile_bytes
+        return self.cost.tiles_per_task * self.tile_bytes
 
     @property
     def peak_bytes(self) -> int:
@@ -100,38 +127,39 @@ class Layout:
         across, workers, each = self.across, self.capacity.workers, self._tile_count
         share = -(-self.blocks * each // workers)
         if not self.tile:
-            return share * self.tile_bytes + self.core_bytes
+            return share * self.tile_bytes + self.workspace_bytes
         # Each thread writes a new tile while the one it replaced last is yet to be freed. On
         # several workers, each also holds copies of the current panel and of those ahead of it.
         working = 2 * min(self.capacity.threads, share)
-        copies = 0 if workers == 1 else across if self.scheme.triangle else LOOK_AHEAD + 1
+        copies = 0 if workers == 1 else across if self.triangle else LOOK_AHEAD + 1
         copies = min(copies, each - 1)
         steered = self.blocks * self._steered_bytes // workers
-        return max((share + working + copies) * self.tile_bytes, self.core_bytes, steered)
+        return max((share + working + copies) * self.tile_bytes, self.workspace_bytes, steered)
 
     @property
     def _tile_count(self) -> int:
         across = self.across
-        return across * (across + 1) // 2 if self.scheme.triangle else across * (len(self.rows) - 1)
+        return across * (across + 1) // 2 if self.triangle else across * (len(self.rows) - 1)
 
     @property
     def _steered_bytes(self) -> int:
         """What a steered program holds. After a QR it works on R alone."""
         share = self.n / self.m if self.division else 1
-        return int(self.scheme.steered * share * self._tile_count * self.tile_bytes)
+        matrices = self.cost.steering.matrices if self.cost.steering else 0
+        return int(matrices * share * self._tile_count * self.tile_bytes)
 
     @property
-    def crew(self) -> Crew:
-        """One task runs a steered program if there is no more than one worker and it has room."""
+    def steering(self) -> Schedule:
+        """The schedule of a steered program. One task runs it if a lone worker has the room."""
         workers, room = self.capacity.workers, self.capacity.resident or self.capacity.memory
         tight = bool(room and self._steered_bytes > workers * room)
-        lone = workers == 1 or self.strategy == "batched"
-        return Crew(self.device, workers, lone and not tight, tight)
+        alone = (workers == 1 or not self.tile) and not tight
+        return Schedule(self.device, workers, alone, side=IN_ORDER if tight else 0)
 
     @property
     def bands(self) -> int:
         """One for each worker, or more if a few would not fit in its memory together."""
-        if not self.tile or self.crew.alone:
+        if self.steering.alone:
             return 1
         room = (self.capacity.resident or self.capacity.memory or math.inf) / 4
         return max(self.capacity.workers, math.ceil(self._tile_count * self.tile_bytes / room))
@@ -139,23 +167,26 @@ class Layout:
     @property
     def out_of_core(self) -> bool:
         resident = self.capacity.resident
-        return self.strategy == "blocked" and bool(resident and self.peak_bytes > resident)
+        return self.blocked and bool(resident and self.peak_bytes > resident)
 
     @property
-    def route(self) -> Route:
-        """Out of core, the group of tiles that stays is the largest with room for those passing."""
-        workers = self.capacity.workers
-        if self.scheme.steered and not (self.division and self.m > self.n):
-            return Route(alone=self.crew.alone)
+    def schedule(self) -> Schedule:
+        """The schedule of the tasks in the graph.
+
+        Out of core, the group of tiles that stays is the largest with room for those passing.
+        """
+        device, workers, blocked = self.device, self.capacity.workers, self.blocked
+        qr_first = self.division and self.m > self.n
+        if not self.tile or (self.cost.steering and not qr_first):
+            return Schedule(device, workers, self.steering.alone)
         if not self.out_of_core:
-            blocked = self.strategy == "blocked"
-            return Route(workers if blocked else 1, alone=blocked and workers == 1)
+            return Schedule(device, workers, blocked and workers == 1, blocked and workers > 1)
         slots = (self.capacity.resident or 0) // self.tile_bytes
-        if self.scheme.triangle:  # Each step brings in a row and a column of tiles.
+        if self.triangle:  # Each step brings in a row and a column of tiles.
             room = workers * max(slots - 2 * self.capacity.threads, 0)
-            return Route(side=max(math.isqrt(room + workers**2) - workers, 1))
+            return Schedule(device, workers, side=max(math.isqrt(room + workers**2) - workers, 1))
         # A replaced column is freed late, and the next group starts before this one ends.
-        return Route(side=workers * max((slots + 1) // 4, 1))
+        return Schedule(device, workers, side=workers * max((slots + 1) // 4, 1))
 
     def weight(self, block: tuple[int, ...]) -> int:
         """The flops for this block of the batch over those for one real matrix."""
@@ -164,29 +195,29 @@ class Layout:
 
     @property
     def factor_tasks(self) -> int:
-        # A panel takes one more task for each other worker that gets it.
-        ring = 1 if self.scheme.triangle else self.route.workers
-        relays = sum(min(ring - 1, later) for later in range(self.across))
-        if self.scheme.steered:  # The most that it submits at once is a step of an iteration.
+        if self.cost.steering:  # The most that it submits at once is a step of an iteration.
             across = -(-self.n // self.division[0]) if self.division else self.across
-            return self.blocks * 5 * self._tile_count + 2 * across**3 * (not self.scheme.borrows)
-        return self.blocks * (self._count(self.scheme.factor_tasks) + relays)
+            return self.blocks * 5 * self._tile_count + polynomial(self.cost.factor_tasks, across)
+        # A panel takes one more task for each other worker that gets it.
+        ring = self.capacity.workers if self.schedule.look_ahead and not self.triangle else 1
+        relays = sum(min(ring - 1, later) for later in range(self.across))
+        return self.blocks * (self._count(self.cost.factor_tasks) + relays)
 
     @property
     def solve_tasks(self) -> int:
         """For one block of the batch and one of columns."""
-        return self._count(self.scheme.solve_tasks)
+        return self._count(self.cost.solve_tasks)
 
-    def _count(self, terms: tuple[float, ...]) -> int:
-        if self.strategy == "tree":
-            return TREE_TASKS_PER_BLOCK * (len(self.rows) - 1)
-        return round(sum(c * self.across**p for p, c in enumerate(terms))) if self.tile else 1
+    def _count(self, coefficients: tuple[float, ...]) -> int:
+        by_rows = self.storage.tiling is Tiling.ROWS
+        return polynomial(coefficients, len(self.rows) - 1 if by_rows else self.across)
 
     @property
     def past_largest_order(self) -> bool:
-        return bool(self.scheme.core) and self.n > (self.capacity.largest_order or self.n)
+        return self.cost.eigensolver and self.n > (self.capacity.largest_order or self.n)
 
     @property
-    def core_fits(self) -> bool:
-        memory = self.capacity.memory or math.inf
-        return self.core_bytes <= memory and not self.past_largest_order
+    def workspace_fits(self) -> bool:
+        """Can a worker make the variant's untiled call? An empty stack needs none."""
+        fits = self.workspace_bytes <= (self.capacity.memory or math.inf)
+        return 0 in self.shape or (fits and not self.past_largest_order)

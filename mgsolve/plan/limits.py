@@ -36,21 +36,34 @@ def admit(layout: Layout, tasks: int, task_bytes: int = 0, advice: str = "") -> 
     admit_tasks(tasks, remedy)
 
 
+def no_variant(oversized: Layout | None, divisible: bool) -> ValueError:
+    """The refusal where no variant fits. One of them may have been ``oversized`` for a worker."""
+    if oversized is None:
+        return ValueError(
+            "This method cannot work on these chunks; rechunk the input so that each matrix is "
+            'whole, and set mgsolve.tile-size to "auto".'
+        )
+    workers = oversized.capacity
+    if oversized.past_largest_order:
+        cause = f"one call of the workers' cuSOLVER, which stops at n = {workers.largest_order:,}"
+    else:
+        need, have = map(format_bytes, (oversized.workspace_bytes, workers.memory or 0))
+        cause = f"one worker, which would need {need} and has {have}"
+    remedy = (
+        "It can be divided only if the batch has known chunk sizes; call .compute_chunk_sizes() "
+        "first."
+        if divisible
+        else "This method cannot divide it; use workers with more memory."
+    )
+    return ValueError(
+        f"A {oversized.m:,} × {oversized.n:,} matrix is too large for {cause}. {remedy}"
+        + f" {_IF_LARGER}" * (not oversized.past_largest_order)
+    )
+
+
 def admit_factor(layout: Layout) -> None:
-    if not layout.core_fits and 0 not in layout.shape:
-        order = layout.capacity.largest_order
-        cause, remedy = (
-            (f"one call of the workers' cuSOLVER, which stops at n = {order:,}", "")
-            if layout.past_largest_order
-            else ("one worker", f" {_IF_LARGER}")
-        )
-        raise ValueError(
-            f"A {layout.n:,} × {layout.n:,} eigenvalue or singular value problem is too large for "
-            f"{cause}, and can be divided only if the batch has known chunk sizes; call "
-            f".compute_chunk_sizes() first.{remedy}"
-        )
     admit(layout, layout.factor_tasks, layout.task_bytes)
-    if layout.strategy == "blocked" and not (layout.capacity.resident or current_client()):
+    if layout.blocked and not (layout.capacity.resident or current_client()):
         _admit_without_spilling(replace(layout, batch=()))
 
 
@@ -67,7 +80,7 @@ def _admit_without_spilling(one: Layout) -> None:
 
 def warn_of_slow_links(layout: Layout) -> None:
     large = layout.m * layout.n * layout.dtype.itemsize >= _SLOW_BYTES
-    if layout.capacity.slow_links and layout.strategy == "blocked" and large:
+    if layout.capacity.slow_links and layout.blocked and large:
         _warn_of_tcp()
 
 

@@ -18,7 +18,7 @@ def plan_sides(
     extra = len(chunks) - 2 - len(layout.batch)
     ours, theirs = ((1,),) * extra + layout.batch, ((1,),) * -extra + chunks[:-2]
     column_bytes = most(layout.batch) * max(layout.height, 1) * dtype.itemsize
-    least = layout.tile if layout.strategy == "blocked" else None
+    least = layout.tile if layout.blocked else None
     room = max(group_bytes(layout.capacity) // column_bytes, least or 1)
     if layout.tile:
         width = least if least and layout.forced else room

@@ -9,7 +9,7 @@ from distributed import futures_of
 
 from mgsolve.capacity import current_client
 from mgsolve.runtime.meter import Reading, screen
-from scheduler_plugins.keys import Place, flops
+from scheduler_plugins.keys import STEERS, Place, flops
 from scheduler_plugins.ledger import Ledger
 
 _INTERVAL = 0.2  # seconds
@@ -72,13 +72,9 @@ def _survey(keys: list[Any], dask_scheduler: Any) -> tuple[Any, ...]:
         if (task := pending.pop()) not in waited_for and task.state != "memory":
             waited_for.add(task)
             pending += task.dependencies
-    programs = {x.job for task in waited_for if (x := Place.of(task.key)) and _steers(task.key[0])}
+    programs = {x.job for task in waited_for if (x := Place.of(task.key)) and x.flops == STEERS}
     ledger = dask_scheduler.plugins.get(Ledger.name)
     done = {entry["name"]: entry["flops"] for entry in ledger.entries()} if ledger else {}
     steered = sum(done.get(name, 0) for name in programs) if programs else None
     left = sum(flops(task.run_spec) for task in waited_for)
     return len(waited_for), left, steered, time.monotonic() - start
-
-
-def _steers(name: str) -> bool:
-    return not {"drive", "steer"}.isdisjoint(name.split("-"))

@@ -205,7 +205,6 @@ class HostBackend:
         *,
         transa: str = "N",
         transb: str = "N",
-        terms: int = 0,
     ) -> None:
         np.subtract(c, self.matmul(a, b, transa=transa, transb=transb), out=out)
 
@@ -219,7 +218,6 @@ class HostBackend:
         *,
         transa: str = "N",
         transb: str = "N",
-        terms: int = 0,
         out: Array = None,
     ) -> Array:
         # The product of the transposes is row-major, so its transpose is column-major.

@@ -1,0 +1,127 @@
+"""The ways into the loops of Cholesky, LU and QR, and into the solves with their factors.
+
+A matrix that is one tile in memory is first offered to a fused kernel. Any other is brought into
+the safe range and goes to the loop, which so needs to know of neither.
+"""
+
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+from mgsolve.algorithms import cholesky, lu, qr, safe_range, svd, triangular
+from mgsolve.algorithms.cholesky import CholeskyFactors
+from mgsolve.algorithms.factored import norm, parts
+from mgsolve.algorithms.lu import LUFactors
+from mgsolve.algorithms.triangular import TriangularFactors
+from mgsolve.flow.record import Value
+from mgsolve.flow.tiles import Structure, Tiles
+from mgsolve.kernels.fused import try_fused
+from mgsolve.kernels.safe_range import retried
+from mgsolve.kernels.spectral import largest_values
+
+
+def factor_cholesky(A: Tiles, in_range: bool = False) -> CholeskyFactors:
+    """A's Cholesky factor. ``in_range`` says that A is known to need no scaling."""
+    fused, scales = _factor_fused("cholesky", A, None if in_range else itemgetter(-1), kept=True)
+    if not fused:
+        return cholesky.factor(A, *((norm(A), None) if in_range else safe_range.scale_definite(A)))
+    A[0, 0], info, anorm = fused
+    L = replace(A, structure=Structure.LOWER, diagonal_filled=True)
+    return CholeskyFactors(L, info, anorm, scales)
+
+
+def factor_lu(A: Tiles, in_range: bool = False) -> LUFactors:
+    """A's LU factors. ``in_range`` says that A is known to need no scaling."""
+    if F := fused_lu(A, in_range):
+        return F
+    return lu.factor(A, *((norm(A), None) if in_range else safe_range.scale_columns(A)))
+
+
+def fused_lu(A: Tiles, in_range: bool) -> LUFactors | None:
+    """The same by a fused kernel, or None if there is none for A."""
+    fused, scales = _factor_fused("lu", A, None if in_range else itemgetter(-1), kept=True)
+    if not fused:
+        return None
+    A[0, 0], ipiv, info, permutation, anorm = fused
+    return LUFactors(A, [ipiv], [permutation], info, anorm, scales)
+
+
+def factor_reduced_qr(A: Tiles) -> qr.ExplicitQRFactors | qr.HouseholderFactors:
+    """A QR of which only the reduced Q and R will be read, so that they may be formed at once."""
+    if not (fused := _fused("qr", A, dtype=A.dtype)):
+        return qr.factor_blocked(A)
+    (Q, R, info), m, n = fused, A.rows[-1], A.columns[-1]
+    return qr.ExplicitQRFactors(A.holding(Q, m, min(m, n)), A.holding(R, min(m, n), n), info)
+
+
+def factor_reduced_svd(A: Tiles, vectors: bool) -> svd.SVDFactors:
+    """The SVD of a tall A, of which only S, Vᴴ and the reduced U will be read."""
+    fused, scales = _factor_fused("svd", A, largest_values, vectors=vectors)
+    if not fused:
+        return svd.factor_tall(A, vectors, qr.factor_blocked)
+    U, S, Vh, info = fused
+    return svd.explicit(A, vectors, U, S, Vh, info, scales)
+
+
+def solve_cholesky(F: CholeskyFactors, B: list[Value]) -> list[Value]:
+    """A⁻¹ B"""
+    fused = _fused("substitute", F.L, *B, lower="plain", upper="adjoint")
+    return list(fused or cholesky.solve(F, B))
+
+
+def solve_lu(F: LUFactors, B: list[Value], trans: str = "N") -> list[Value]:
+    """op(A)⁻¹ B"""
+    options = {"order": F.permutations[0], **_transposition(trans)}
+    fused = _fused("substitute", F.LU, *B, lower="unit", upper="plain", **options)
+    return list(fused or lu.solve(F, B, trans))
+
+
+def solve_triangular(
+    F: TriangularFactors, B: list[Value], trans: str = "N", unit: bool = False
+) -> list[Value]:
+    """op(L)⁻¹ B"""
+    fused = _fused(
+        "substitute", F.L, *B, lower="unit" if unit else "plain", **_transposition(trans)
+    )
+    return list(fused or triangular.solve(F.L, B, trans, unit))
+
+
+def logdet(F: CholeskyFactors) -> Value:
+    fused = F.scales is None and _fused("determinant", F.L)
+    return 2 * fused[0] if fused else cholesky.logdet(F)
+
+
+def sign(F: LUFactors) -> Value:
+    fused = _fused("determinant", F.LU, F.ipiv[0], sign=True)
+    return fused[0] if fused else lu.sign(F)
+
+
+def logabsdet(F: LUFactors) -> Value:
+    fused = F.scales is None and _fused("determinant", F.LU)
+    return fused[0] if fused else lu.logabsdet(F)
+
+
+def det(F: LUFactors) -> Value:
+    fused = F.scales is None and _fused("determinant", F.LU, F.ipiv[0])
+    return fused[0] if fused else lu.det(F)
+
+
+def _fused(routine: str, A: Tiles, *operands: Value, **options: Any) -> Any:
+    return try_fused(routine, A[0, 0], *operands, **options) if len(A.values) == 1 else None
+
+
+def _factor_fused(routine: str, A: Tiles, anorm: Any, **options: Any) -> tuple[Any, Value]:
+    """A fused factorization's results or None, and the scales.
+
+    ``anorm`` finds a norm among the results, by which a matrix out of range is found and factored
+    again. It is None if there can be no such matrix.
+    """
+    if anorm is None or len(A.values) > 1:
+        return _fused(routine, A, dtype=A.dtype, **options), None
+    fused = partial(try_fused, routine, dtype=A.dtype, **options)
+    return retried(fused, A[0, 0], anorm, *parts(A, 0, 0))
+
+
+def _transposition(trans: str) -> dict[str, Any]:
+    return {"transposed": trans != "N", "conjugated": trans == "C"}

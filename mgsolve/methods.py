@@ -1,0 +1,164 @@
+"""The variants of each method, in the order in which the planner tries them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mgsolve.algorithms import (
+    dispatch,
+    eigh_divided,
+    mixed,
+    qr,
+    qr_tree,
+    svd_divided,
+    triangular,
+    truncated,
+)
+from mgsolve.algorithms import eigh as one_call_eigh
+from mgsolve.algorithms import polar as qdwh_polar
+from mgsolve.algorithms import svd as one_call_svd
+from mgsolve.algorithms.banded import Banding
+from mgsolve.algorithms.split import Division
+from mgsolve.flow.tiles import Structure
+from mgsolve.plan.layout import Layout
+from mgsolve.plan.variants import (
+    Cost,
+    Method,
+    Recursion,
+    Steering,
+    Storage,
+    Tiling,
+    Variant,
+    batched,
+    one_call,
+)
+
+_HERMITIAN = Storage(Tiling.SQUARES, Structure.HERMITIAN)
+_COLUMNS = Storage(Tiling.COLUMNS)
+
+_BLOCKED_QR = Variant("blocked", _COLUMNS, qr.factor_blocked, Cost(4, (2, 5 / 2, 1 / 2), (4, 2)))
+_TSQR = Variant("tree", Storage(Tiling.ROWS), qr_tree.factor, Cost(4, (0, 7), (0, 7)))
+_PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
+
+# cuSOLVER's workspace is four times the matrix for eigenvectors, and more for the SVD. The rest is
+# the input, and the copies that are scaled, overwritten and kept for checking the result.
+_EIGH_WORKSPACE, _GENERALIZED_WORKSPACE, _SVD_WORKSPACE = 9, 11, 12
+_SPLIT = Cost(18, _PRODUCTS, steering=Steering(16))
+_RECURSION = Recursion(_SPLIT, _EIGH_WORKSPACE)
+
+_SMALL_STACK = 256  # Stacks of matrices up to this size are quicker in double precision.
+
+
+def cholesky(precision: str) -> Method:
+    if precision == "mixed":
+        tiled = _mixed(_HERMITIAN, tiles_per_task=4, hermitian=True)
+    else:
+        cost = Cost(4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(1, 3, 1))
+        tiled = Variant("blocked", replace(_HERMITIAN, views=True), dispatch.factor_cholesky, cost)
+    cause = "is not positive definite, from its leading minor of order {} on"
+    return Method((batched(tiled), tiled), cause)
+
+
+def lu(precision: str) -> Method:
+    if precision == "mixed":
+        tiled = _mixed(replace(_COLUMNS, lone_tile=4096), tiles_per_task=3, hermitian=False)
+    else:
+        cost = Cost(3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2))
+        tiled = Variant("blocked", replace(_COLUMNS, lone_tile=6144), dispatch.factor_lu, cost)
+    return Method((batched(tiled), tiled), "is singular: pivot {} is exactly zero")
+
+
+def triangle(unit: bool) -> Method:
+    """A lower triangular matrix as its own factor."""
+    storage, algorithm = Storage(Tiling.SQUARES, Structure.LOWER), triangular.factor
+    cost = Cost(3, factor_tasks=(2, 3, 1), solve_tasks=(1, 5 / 2, 1 / 2))
+    tiled = Variant("blocked", storage, partial(algorithm, unit=unit), cost)
+    return Method((batched(tiled), tiled), "is singular: diagonal entry {} is zero")
+
+
+def householder_qr(reduced: bool = False, raw: bool = False) -> Method:
+    """QR. It may be known that only the ``reduced`` factors are read, or LAPACK's ``raw`` ones."""
+    whole = batched(_BLOCKED_QR, dispatch.factor_reduced_qr if reduced else None)
+    cause = "does not have full rank: diagonal entry {} of R is zero, so it needs mg.lstsq"
+    return Method((whole, _BLOCKED_QR) if raw else (whole, _TSQR, _BLOCKED_QR), cause)
+
+
+def eigh(n: int, generalized: bool, vectors: bool, subset: tuple[int, int]) -> Method:
+    options: dict[str, Any] = {"vectors": vectors, "subset": subset}
+    workspace = _GENERALIZED_WORKSPACE if generalized else _EIGH_WORKSPACE
+    calls = one_call(partial(one_call_eigh.factor, **options), workspace, Structure.HERMITIAN, True)
+    cost = replace(_SPLIT, steering=Steering(16, _RECURSION))
+    divided = Variant(
+        "steered", _HERMITIAN, partial(eigh_divided.factor, **options), cost, _division
+    )
+    cause = "has eigenvalues that did not converge (code {})"
+    if generalized:
+        cause = (
+            f"did not converge or, if its code {{}} exceeds n = {n}, has a b that is not positive "
+            "definite from its leading minor of order code − n on"
+        )
+    return Method((*calls, divided), cause)
+
+
+def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool = False) -> Method:
+    """The SVD of a matrix that is not wide. With ``reduced``, only S, Vᴴ and that U are read."""
+    calls: tuple[Variant, ...]
+    if tall:
+        tree, tiled = _svd_after(_TSQR, vectors), _svd_after(_BLOCKED_QR, vectors)
+        fused = partial(dispatch.factor_reduced_svd, vectors=vectors) if reduced else None
+        calls = batched(tiled, fused), tree, tiled
+    else:
+        structure = Structure.HERMITIAN if hermitian else Structure.GENERAL
+        square = partial(one_call_svd.factor_square, vectors=vectors)
+        calls = one_call(square, _SVD_WORKSPACE, structure, eigensolver=True)
+    cost = replace(_BLOCKED_QR.cost, factor_tasks=_PRODUCTS, steering=Steering(12, _RECURSION))
+    algorithm = partial(svd_divided.factor, vectors=vectors, hermitian=hermitian)
+    divided = Variant("steered", _COLUMNS, algorithm, cost, _division)
+    return Method((*calls, divided), "has singular values that did not converge (code {})")
+
+
+def polar() -> Method:
+    cost = Cost(18, _PRODUCTS, steering=Steering(7))
+    tiled = Variant("steered", Storage(Tiling.SQUARES), qdwh_polar.factor, cost, _schedule)
+    return Method((batched(tiled), tiled), "has a polar iteration that did not converge (code {})")
+
+
+def truncated_svd(k: int, tol: truncated.Tolerance, seed: int) -> Method:
+    def on(tiling: Tiling, matrices: float) -> Variant:
+        storage = Storage(tiling, views=True, read_only=True)
+        algorithm = partial(truncated.factor, k=k, tol=tol, seed=seed)
+        cost = Cost(2, factor_tasks=(), steering=Steering(matrices))
+        return Variant("steered", storage, algorithm, cost, _schedule)
+
+    in_place, copied = on(Tiling.CHUNKS, 1.25), on(Tiling.SQUARES, 2.25)
+    cause = "has {} singular triplets that miss the tolerance; raise tol, or take the whole SVD"
+    return Method((batched(copied), in_place, copied), cause)
+
+
+def _mixed(storage: Storage, tiles_per_task: int, hermitian: bool) -> Variant:
+    cost = Cost(tiles_per_task, _PRODUCTS, solve_tasks=(12,), steering=Steering(3))
+    arguments = partial(_refinement, hermitian=hermitian)
+    return Variant("steered", storage, mixed.factor, cost, arguments)
+
+
+def _svd_after(of_qr: Variant, vectors: bool) -> Variant:
+    algorithm = partial(one_call_svd.factor_tall, vectors=vectors, factor_qr=of_qr.algorithm)
+    cost = replace(of_qr.cost, workspace=_SVD_WORKSPACE, eigensolver=True)
+    return replace(of_qr, algorithm=algorithm, cost=cost)
+
+
+def _schedule(layout: Layout) -> dict[str, Any]:
+    return {"schedule": layout.steering}
+
+
+def _division(layout: Layout) -> dict[str, Any]:
+    assert layout.division
+    return {"how": Division(*layout.division, layout.steering)}
+
+
+def _refinement(layout: Layout, hermitian: bool) -> dict[str, Any]:
+    small = not layout.tile and bool(layout.batch) and layout.n <= _SMALL_STACK
+    return _schedule(layout) | {
+        "banding": Banding(layout.columns, hermitian, layout.bands),
+        "attempt": layout.dtype.char in "dD" and layout.n > 0 and not small,
+    }

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mgsolve.backends.cuda import driver
-from mgsolve.backends.cuda.context import Context
+from mgsolve.backends.cuda.context import current_backend
 from mgsolve.backends.host import HOST
 from mgsolve.backends.protocol import Array, Backend, T, on_gpu
 from mgsolve.errors import DeviceError, OutOfMemory
@@ -14,14 +14,14 @@ def select(device: str) -> Backend:
     """The calling thread's back end under the setting ``mgsolve.device``."""
     if device == "cpu" or (device == "auto" and not driver.gpus()):
         return HOST
-    return Context.current()._backend
+    return current_backend()
 
 
 def backend_of(array: Array) -> Backend:
     """The back end that computes where ``array`` lives."""
     if not on_gpu(array):
         return HOST
-    return Context._current(array.data.device_id)._backend
+    return current_backend(array.data.device_id)
 
 
 def with_second_chance(backend: Backend, work: Callable[[], T]) -> T:

@@ -71,10 +71,12 @@ def test_device_attributes_are_the_runtimes(cupy):
 def test_handles_are_made_once_and_tied_to_the_stream():
     from nvmath.bindings import cublas, cusolverDn, cusparse
 
-    context = mg.Context()
+    with mg.Context() as context:
+        resources = select("gpu").resources
     names = {"cublas", "cusolver", "cusolver_params", "cublaslt", "cusparse"}
-    assert not names & set(vars(context))
+    assert not names & set(vars(resources))
     assert all(getattr(context, name) == getattr(context, name) != 0 for name in names)
+    assert names <= set(vars(resources))
     assert cublas.get_stream(context.cublas) == context.stream.ptr
     assert cusolverDn.get_stream(context.cusolver) == context.stream.ptr
     assert cusparse.get_stream(context.cusparse) == context.stream.ptr
@@ -92,11 +94,12 @@ def test_a_borrowed_stream_overrides_and_outlives_it(cupy, foreign):
         assert mg.Context.current() is context
         assert (context.stream.ptr, context.device) == (stream.ptr, own.device)
         lower, _ = mg.local.cholesky(4 * cupy.eye(3))
+        resources = weakref.ref(select("gpu").resources)
     assert mg.Context.current() is own
     gone = weakref.ref(context)
     del context
     gc.collect()
-    assert gone() is None
+    assert gone() is resources() is None
     with stream:
         assert float(lower.sum()) == 6
 
@@ -181,7 +184,7 @@ def test_scratch_only_grows_until_it_is_released(cupy):
 
 
 def test_the_cache_of_plans_is_bounded_and_obeys_its_cap(cupy):
-    from mgsolve.backends.cuda.matmul import CAPACITY
+    from mgsolve.backends.cuda.plans import CAPACITY
     from mgsolve.kernels.blas import gemm
 
     with mg.Context(stream=cupy.cuda.get_current_stream()) as context:
@@ -190,10 +193,11 @@ def test_the_cache_of_plans_is_bounded_and_obeys_its_cap(cupy):
             a = gaussian((n, n))
             held = cupy.asfortranarray(cupy.asarray(a))
             assert_allclose(gemm(held, held, held).get(), a - a @ a, atol=1e-12)
-        assert len(context._plans) == CAPACITY
-        assert all(x.found and not x.choice.workspace_size for x in context._plans._plans.values())
+        plans = select("gpu").resources.plans
+        assert len(plans.values()) == CAPACITY
+        assert all(x.found and not x.choice.workspace_size for x in plans.values())
         context.cublaslt_workspace_limit = 1 << 20
-        assert (len(context._plans), context.cublaslt_workspace_limit) == (0, 1 << 20)
+        assert (plans.values(), context.cublaslt_workspace_limit) == ([], 1 << 20)
 
 
 def test_a_library_error_names_the_call_and_the_gpu_and_unpickles_without_one(tmp_path):

@@ -181,8 +181,8 @@ def test_a_wrong_batched_eigh_is_repeated_and_then_gets_a_code(
 ):
     from mgsolve.backends.cuda import batched_eigh
 
-    def spoiled(context, v, w, *rest, solve=batched_eigh._xsyev_batched, **options):
-        solve(context, v, w, *rest, **options)
+    def spoiled(resources, v, w, *rest, solve=batched_eigh._xsyev_batched, **options):
+        solve(resources, v, w, *rest, **options)
         lengths.append(len(w))
         if len(lengths) <= attempts:
             w[-1, 0] -= 1e-6

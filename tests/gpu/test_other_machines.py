@@ -120,7 +120,8 @@ def test_spills_and_workspace_do_without_pinned_memory(cupy, monkeypatch):
     back = serializer._from_host_frames(*serializer._to_host_frames(x))
     assert_array_equal(back.get(), np.arange(1 << 20))
     monkeypatch.setattr(cupy.cuda, "alloc_pinned_memory", refuse)
-    assert context._scratch.pinned("workspace", 1000).nbytes == 1000
+    with context:
+        assert select("gpu").resources.scratch.pinned("workspace", 1000).nbytes == 1000
     with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
         context.pinned_scratch(1000)
 

@@ -1,49 +1,47 @@
 """cuSOLVER's batched eigh, with ``safeguard``'s checks in one launch before it and one after."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import casts, routines, safeguard
+from mgsolve.backends.cuda import casts, routines, safeguard, streams
 from mgsolve.backends.cuda.bindings import DATA_TYPE, call, cublas, cusolverDn
 from mgsolve.backends.cuda.launch import block_size, launch
+from mgsolve.backends.cuda.resources import Resources
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array
-
-if TYPE_CHECKING:
-    from mgsolve.backends.cuda.context import Context
 
 # Its workspace grows with the batch, to hundreds of gigabytes, but each call also has a fixed cost
 # of milliseconds. So a slice may take this share of the GPU's memory.
 _MEMORY_SHARE = 1 / 16
 
 
-def solve(context: Context, a: Array, dtype: np.dtype, vectors: bool) -> tuple[Array, ...] | None:
+def solve(
+    resources: Resources, a: Array, dtype: np.dtype, vectors: bool
+) -> tuple[Array, ...] | None:
     """As ``fused.eigh``. None for matrices that are too few or too large for the routine."""
     n, batch = a.shape[-1], a.shape[:-2]
-    fits = _shared_bytes(n, dtype) + 1024 <= context.device.shared_memory_per_block
+    fits = _shared_bytes(n, dtype) + 1024 <= resources.device.shared_memory_per_block
     if not (fits and routines.is_batch(a.size // n**2, n * n)):
         return None
 
     def batched_eigh() -> tuple[Array, ...]:
         flat = casts.cast(a, dtype).reshape(-1, n, n)
-        w, v, info, failures = _attempt(context, flat, vectors, again=False)
+        w, v, info, failures = _attempt(resources, flat, vectors, again=False)
         if failures:
             doubtful = cupy.flatnonzero(info > 0)
-            better = _attempt(context, flat[doubtful], vectors, again=True)
+            better = _attempt(resources, flat[doubtful], vectors, again=True)
             w[doubtful], v[doubtful], info[doubtful], _ = better
         v = v.reshape(batch + v.shape[1:]).swapaxes(-1, -2)
         return w.reshape(*batch, n), v, info.reshape(batch)
 
-    return context._backend.run(batched_eigh, wait=False)
+    return streams.run(resources, batched_eigh, wait=False)
 
 
-def _attempt(context: Context, a: Array, vectors: bool, again: bool) -> tuple[Any, ...]:
+def _attempt(resources: Resources, a: Array, vectors: bool, again: bool) -> tuple[Any, ...]:
     """w, the transpose of V, info, and whether any code is positive."""
-    (count, n, _), temporary, device = a.shape, context._scratch.array, context.device
+    (count, n, _), temporary, device = a.shape, resources.scratch.array, resources.device
     v, w = cupy.empty(a.shape, a.dtype), cupy.empty((count, n), a.dtype.char.lower())
     info, found = cupy.empty(count, np.int32), temporary("found", (2,), np.int32)
     images = temporary("images", (count, n, safeguard.PROBES), a.dtype)
@@ -54,7 +52,7 @@ def _attempt(context: Context, a: Array, vectors: bool, again: bool) -> tuple[An
     arguments: Any = v, images, notes, Stack(a), count, n, again
     launch(device, "probes.prepare", a.dtype, *arguments, **options)
     found.fill(0)
-    _xsyev_batched(context, v, w, info, vectors, clean=again)
+    _xsyev_batched(resources, v, w, info, vectors, clean=again)
     limit = safeguard.FAIL if again else safeguard.RETRY
     arguments = v if vectors else None, w, info, found, images, notes, count, n, limit
     launch(device, "probes.judge", a.dtype, *arguments, **options)
@@ -70,11 +68,18 @@ def _attempt(context: Context, a: Array, vectors: bool, again: bool) -> tuple[An
 
 
 def _xsyev_batched(
-    context: Context, v: Array, w: Array, info: Array, vectors: bool, clean: bool
+    resources: Resources, v: Array, w: Array, info: Array, vectors: bool, clean: bool
 ) -> None:
     """cuSOLVER 11.7.1 gives wrong vectors unless its workspace is ``clean``."""
     (count, n), kind, real = w.shape, DATA_TYPE[v.dtype.char], DATA_TYPE[w.dtype.char]
-    head = context.cusolver, context.cusolver_params, int(vectors), cublas.FillMode.LOWER, n, kind
+    head = (
+        resources.cusolver,
+        resources.cusolver_params,
+        int(vectors),
+        cublas.FillMode.LOWER,
+        n,
+        kind,
+    )
 
     def operands(i: int) -> tuple[Any, ...]:
         return *head, v.data.ptr + i * v.strides[0], n, real, w.data.ptr + i * w.strides[0], kind
@@ -83,14 +88,14 @@ def _xsyev_batched(
         return call(cusolverDn.xsyev_batched_buffer_size, *operands(0), length)
 
     # The query itself can overflow, so it is made for a small batch first.
-    sample, room = min(count, 16), _MEMORY_SHARE * context.device.total_memory
+    sample, room = min(count, 16), _MEMORY_SHARE * resources.device.total_memory
     most = min(routines.MAX_BATCH, (1 << 26) // n**2, int(room * sample / sizes(sample)[0]) or 1)
     length = -(-count // -(-count // most))
     for i in range(0, count, length):
         own = min(length, count - i)
-        with routines.workspace(context, *sizes(own)) as work:
+        with routines.workspace(resources, *sizes(own)) as work:
             if clean:
-                cupy.cuda.runtime.memsetAsync(work[0], 0, work[1], context.stream.ptr)
+                cupy.cuda.runtime.memsetAsync(work[0], 0, work[1], resources.stream.ptr)
             call(cusolverDn.xsyev_batched, *operands(i), *work, info.data.ptr + 4 * i, own)
 
 

@@ -6,21 +6,17 @@ the failed matrices. Each returns a tuple, or None if the libraries should have 
 factor keeps for later.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import cupy
 import numpy as np
 
 from mgsolve.backends.cuda import batched_eigh, casts, choices
 from mgsolve.backends.cuda.launch import launch
+from mgsolve.backends.cuda.resources import Resources
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.cuda.teams import Kernel, kernel_for
 from mgsolve.backends.protocol import Array, Triangle
-
-if TYPE_CHECKING:
-    from mgsolve.backends.cuda.context import Context
 
 Results = tuple[Array, ...] | None
 
@@ -28,35 +24,35 @@ _TRIANGLES = get_args(Triangle)
 _MOST_SIDES = 64  # A team takes its right-hand sides in turn, and the libraries side by side.
 
 
-def cholesky(context: Context, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:
+def cholesky(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:
     """L, info, and if ``kept`` the 1-norm."""
-    if not (kernel := kernel_for(context, "cholesky", a, dtype)):
+    if not (kernel := kernel_for(resources, "cholesky", a, dtype)):
         return None
     results = [cupy.empty(a.shape, dtype), _each(a, np.int32), _each(a, float) if kept else None]
-    return _run(context, kernel, a, dtype, *results)
+    return _run(resources, kernel, a, dtype, *results)
 
 
-def lu(context: Context, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:
+def lu(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:
     """lu, pivots, info, and if ``kept`` the order of the rows and the 1-norm."""
     m, n = a.shape[-2:]
-    if m != n or not (kernel := kernel_for(context, "lu", a, dtype)):
+    if m != n or not (kernel := kernel_for(resources, "lu", a, dtype)):
         return None
     results = [cupy.empty(a.shape, dtype), _each(a, np.int32, n), _each(a, np.int32)]
     results += [_each(a, np.int32, n), _each(a, float)] if kept else [None, None]
-    return _run(context, kernel, a, dtype, *results)
+    return _run(resources, kernel, a, dtype, *results)
 
 
-def solve(context: Context, a: Array, b: Array, *, dtype: np.dtype) -> Results:
+def solve(resources: Resources, a: Array, b: Array, *, dtype: np.dtype) -> Results:
     """x and info."""
-    if not (kernel := _solver(context, "solve", a, b, dtype)):
+    if not (kernel := _solver(resources, "solve", a, b, dtype)):
         return None
     x, info = cupy.empty(b.shape, dtype), _each(a, np.int32)
-    kernel(context, info.size, _stack(a, dtype), _stack(b, dtype), Stack(x), b.shape[-1], info)
+    kernel(resources, info.size, _stack(a, dtype), _stack(b, dtype), Stack(x), b.shape[-1], info)
     return x, info
 
 
 def substitute(
-    context: Context,
+    resources: Resources,
     a: Array,
     b: Array,
     *,
@@ -71,19 +67,21 @@ def substitute(
 
     ``out`` may be ``b`` itself. Nothing is screened.
     """
-    if not (kernel := _solver(context, "substitute", a, b, b.dtype)):
+    if not (kernel := _solver(resources, "substitute", a, b, b.dtype)):
         return None
     if transposed:
         a, lower, upper = a.swapaxes(-1, -2), upper, lower
     x, factors = cupy.empty(b.shape, b.dtype) if out is None else out, _stack(a, b.dtype)
     how = _TRIANGLES.index(lower), _TRIANGLES.index(upper), conjugated
     rows = None if order is None else cupy.ascontiguousarray(order)
-    kernel(context, factors.count, factors, Stack(b), Stack(x), b.shape[-1], *how, rows, transposed)
+    kernel(
+        resources, factors.count, factors, Stack(b), Stack(x), b.shape[-1], *how, rows, transposed
+    )
     return (x,)
 
 
 def determinant(
-    context: Context, factors: Array, pivots: Array = None, *, sign: bool = False
+    resources: Resources, factors: Array, pivots: Array = None, *, sign: bool = False
 ) -> Results:
     """log |∏ diagonal|, or given the ``pivots`` of an LU its determinant or just the ``sign``."""
     a = Stack(factors)
@@ -94,64 +92,66 @@ def determinant(
     else:
         name, result = "product", _each(factors, a.dtype)
         arguments = [cupy.ascontiguousarray(pivots), sign]
-    head = context.device, f"determinant.{name}", a.dtype
+    head = resources.device, f"determinant.{name}", a.dtype
     launch(*head, a, a.count, a.n, *arguments, result, items=a.count)
     return (result,)
 
 
-def qr(context: Context, a: Array, *, dtype: np.dtype) -> Results:
+def qr(resources: Resources, a: Array, *, dtype: np.dtype) -> Results:
     """The reduced Q and R, and info."""
-    if not (kernel := kernel_for(context, "qr", a, dtype, VECTORS=True)):
+    if not (kernel := kernel_for(resources, "qr", a, dtype, VECTORS=True)):
         return None
     m, n = a.shape[-2:]
     q, r, info = _each(a, dtype, m, min(m, n)), _each(a, dtype, min(m, n), n), _each(a, np.int32)
-    kernel(context, info.size, _stack(a, dtype), q, Stack(r), info)
+    kernel(resources, info.size, _stack(a, dtype), q, Stack(r), info)
     return q, r, info
 
 
-def geqrf(context: Context, a: Array, tau: Array) -> Results:
+def geqrf(resources: Resources, a: Array, tau: Array) -> Results:
     """The back end's geqrf, in place."""
-    if not (kernel := kernel_for(context, "qr", a, a.dtype, VECTORS=False)):
+    if not (kernel := kernel_for(resources, "qr", a, a.dtype, VECTORS=False)):
         return None
     stack = Stack(a)
-    kernel(context, stack.count, stack, tau, stack, None)
+    kernel(resources, stack.count, stack, tau, stack, None)
     return a, tau
 
 
-def eigh(context: Context, a: Array, *, dtype: np.dtype, vectors: bool = True) -> Results:
+def eigh(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True) -> Results:
     """w, V and info. Without ``vectors``, V is 0×0."""
-    if not (kernel := kernel_for(context, "eigh", a, dtype, VECTORS=vectors)):
-        return batched_eigh.solve(context, a, dtype, vectors)
+    if not (kernel := kernel_for(resources, "eigh", a, dtype, VECTORS=vectors)):
+        return batched_eigh.solve(resources, a, dtype, vectors)
     n = a.shape[-1]
     w, v = _each(a, dtype.char.lower(), n), _each(a, dtype, n * vectors, n * vectors)
-    return _run(context, kernel, a, dtype, w, v, _each(a, np.int32))
+    return _run(resources, kernel, a, dtype, w, v, _each(a, np.int32))
 
 
-def svd(context: Context, a: Array, *, dtype: np.dtype, vectors: bool = True) -> Results:
+def svd(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True) -> Results:
     """The reduced U, S, Vᴴ and info. Without ``vectors``, U and Vᴴ are 0×0."""
     m, n = a.shape[-2:]
     if m < n:
-        if not (flipped := svd(context, a.swapaxes(-1, -2), dtype=dtype, vectors=vectors)):
+        if not (flipped := svd(resources, a.swapaxes(-1, -2), dtype=dtype, vectors=vectors)):
             return None
         v, s, uh, info = flipped
         return uh.swapaxes(-1, -2), s, v.swapaxes(-1, -2), info
-    if not (kernel := kernel_for(context, "svd", a, dtype, VECTORS=vectors)):
+    if not (kernel := kernel_for(resources, "svd", a, dtype, VECTORS=vectors)):
         return None
     u, vh = (_each(a, dtype, rows * vectors, n * vectors) for rows in (m, n))
     s = _each(a, dtype.char.lower(), n)
-    return _run(context, kernel, a, dtype, u, s, vh, _each(a, np.int32))
+    return _run(resources, kernel, a, dtype, u, s, vh, _each(a, np.int32))
 
 
-def _solver(context: Context, name: str, a: Array, b: Array, dtype: np.dtype) -> Kernel | None:
+def _solver(resources: Resources, name: str, a: Array, b: Array, dtype: np.dtype) -> Kernel | None:
     n, k = b.shape[-2:]
     if a.shape[:-2] != b.shape[:-2] or k > max(n, _MOST_SIDES):
         return None
-    return kernel_for(context, name, a, dtype, WIDTH=choices.width(n, k))
+    return kernel_for(resources, name, a, dtype, WIDTH=choices.width(n, k))
 
 
-def _run(context: Context, kernel: Kernel, a: Array, dtype: np.dtype, *results: Array) -> Results:
+def _run(
+    resources: Resources, kernel: Kernel, a: Array, dtype: np.dtype, *results: Array
+) -> Results:
     stack = _stack(a, dtype)
-    kernel(context, stack.count, stack, *results)
+    kernel(resources, stack.count, stack, *results)
     return tuple(x for x in results if x is not None)
 
 

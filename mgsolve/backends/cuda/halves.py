@@ -5,23 +5,17 @@ products low · high, high · low and high · high are laid end to end along the
 product is a real one in which x + iy on the left is [[x, −y], [y, x]], and on the right [x; y].
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import cupy
 import numpy as np
 
+from mgsolve.backends.cuda import matmul, products
+from mgsolve.backends.cuda.driver import Device
 from mgsolve.backends.cuda.launch import block_size, launch
+from mgsolve.backends.cuda.resources import Resources
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.protocol import Array
 
-if TYPE_CHECKING:
-    from mgsolve.backends.cuda.context import Context
-
-SMALLEST = 1 << 30
-"""The multiplications from which the rounding pays."""
-
+_SMALLEST = 1 << 30  # the multiplications from which the rounding pays
 _ALIGNMENT = 64
 
 
@@ -33,25 +27,41 @@ class Shared:
         self.packed: tuple[Stack, str] | None = None
 
 
-def suits(context: Context, out: Array, a: Array, b: Array, transa: str) -> bool:
-    single = out.dtype.char in "fF" and a.dtype == b.dtype == out.dtype
-    large = out.size * a.shape[-1 if transa == "N" else -2] >= SMALLEST and min(out.shape[-2:]) > 1
-    lone = out.size == out.shape[-2] * out.shape[-1]
-    return single and large and lone and context.device.compute_capability >= (8, 0)
-
-
 def multiply(
-    context: Context, c: Array, a: Shared, b: Array, out: Array, ops: str, terms: int
+    resources: Resources, c: Array, a: Array, b: Array, out: Array, ops: str, terms: int
+) -> None:
+    """Do ``products.multiply`` with rounded operands, or without where rounding does not pay.
+
+    ``a`` may be a ``Shared``.
+    """
+    left = a if isinstance(a, Shared) else Shared(a)
+    if terms and _suits(resources.device, out, left.array, b, ops[0]):
+        c = products.addend(resources.device, c, out)
+        if _multiply_rounded(resources, c, left, b, out, ops, terms):
+            return
+    products.multiply(resources, c, left.array, b, out, ops)
+
+
+def _suits(device: Device, out: Array, a: Array, b: Array, transa: str) -> bool:
+    single = out.dtype.char in "fF" and a.dtype == b.dtype == out.dtype
+    large = out.size * a.shape[-1 if transa == "N" else -2] >= _SMALLEST and min(out.shape[-2:]) > 1
+    lone = out.size == out.shape[-2] * out.shape[-1]
+    return single and large and lone and device.compute_capability >= (8, 0)
+
+
+def _multiply_rounded(
+    resources: Resources, c: Array, a: Shared, b: Array, out: Array, ops: str, terms: int
 ) -> bool:
-    """As ``MatmulPlans.multiply``. ``c`` is column-major, or None."""
+    """Return False if cuBLASLt has no way to multiply them. ``c`` is column-major, or None."""
+    device = resources.device
     turned = a.array if ops[0] == "N" else a.array.swapaxes(-1, -2)
-    left, op_left = a.packed = a.packed or _pack(context, turned, ops[0], terms, True)
-    right, op = _pack(context, b.swapaxes(-1, -2) if ops[1] == "N" else b, ops[1], terms, False)
+    left, op_left = a.packed = a.packed or _pack(device, turned, ops[0], terms, True)
+    right, op = _pack(device, b.swapaxes(-1, -2) if ops[1] == "N" else b, ops[1], terms, False)
     base, trans = None if c is None else _as_real(c), op_left + ("T" if op == "N" else "N")
-    return context._plans.multiply(context, base, left, right, _as_real(out), trans)
+    return matmul.multiply(resources, base, left, right, _as_real(out), trans)
 
 
-def _pack(context: Context, x: Array, op: str, terms: int, left: bool) -> tuple[Stack, str]:
+def _pack(device: Device, x: Array, op: str, terms: int, left: bool) -> tuple[Stack, str]:
     """``x``, whose last axis is summed over, or with "T" its transpose, as suits its layout."""
     given, parts = Stack(x), 2 if x.dtype.kind == "c" else 1
     spread = parts if left else 1
@@ -64,9 +74,9 @@ def _pack(context: Context, x: Array, op: str, terms: int, left: bool) -> tuple[
         strides = spread, lead, given.n * lead, 1
     else:
         given, strides = Stack(x.swapaxes(-1, -2)), (1, spread * lead, given.n, lead)
-    run = 8 * block_size(context.device)
+    run = 8 * block_size(device)
     launch(
-        *(context.device, "halves.pack", x.dtype, out, given, given.m, given.n),
+        *(device, "halves.pack", x.dtype, out, given, given.m, given.n),
         *(*strides, op == "C", run),
         items=given.n * -(-given.m // run),
         per_block=1,

@@ -1,21 +1,17 @@
-"""Out-of-place products through cuBLASLt, and the cache of their plans."""
+"""Out-of-place products through cuBLASLt."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from contextlib import ExitStack, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mgsolve.backends.cuda.bindings import DATA_TYPE, OPERATION, call, cublas, supports
 from mgsolve.backends.cuda.bindings import cublasLt as lt
+from mgsolve.backends.cuda.resources import Resources
 from mgsolve.backends.cuda.stack import Stack
 
-if TYPE_CHECKING:
-    from mgsolve.backends.cuda.context import Context
-
-CAPACITY = 64
 _BACKGROUND_SIDE = 2048
 
 
@@ -68,7 +64,10 @@ class _Plan:
                 *(1, self.choice.ptr, count.ctypes.data),
             )
             self.found = answered and bool(count[0])
-            self.destroy = cleanup.pop_all().close
+            self._cleanup = cleanup.pop_all()
+
+    def destroy(self) -> None:
+        self._cleanup.close()
 
 
 def _set(setter: Any, descriptor: int, attribute: int, value: int, kind: str) -> None:
@@ -76,47 +75,28 @@ def _set(setter: Any, descriptor: int, attribute: int, value: int, kind: str) ->
     call(setter, descriptor, attribute, cell.ctypes.data, cell.nbytes)
 
 
-class MatmulPlans:
-    """The plans most recently used by one Context."""
+def multiply(
+    resources: Resources, c: Stack | None, a: Stack, b: Stack, out: Stack, trans: str
+) -> bool:
+    """Write c − op(a) op(b) to ``out``, or without c the product, for single matrices.
 
-    def __init__(self) -> None:
-        self.workspace_limit = 32 << 20
-        self._plans: OrderedDict[tuple[Any, ...], _Plan] = OrderedDict()
-
-    def __len__(self) -> int:
-        return len(self._plans)
-
-    def clear(self) -> None:
-        while self._plans:
-            self._plans.popitem()[1].destroy()
-
-    def multiply(
-        self, context: Context, c: Stack | None, a: Stack, b: Stack, out: Stack, trans: str
-    ) -> bool:
-        """out = c − op(a) op(b), or without c the product, for single matrices.
-
-        It is False if cuBLASLt has no way to do it. A large product goes to the Context's
-        background stream, so that another thread's chain of short kernels need not wait for it.
-        """
-        signs, c = ((1, 0), out) if c is None else ((-1, 1), c)
-        key = out.dtype, trans, tuple(map(_Operand.of, (a, b, c, out)))
-        if key not in self._plans:
-            self._plans[key] = _Plan(context.cublaslt, *key, self.workspace_limit)
-            if len(self._plans) > CAPACITY:
-                self._plans.popitem(last=False)[1].destroy()
-        self._plans.move_to_end(key)
-        plan = self._plans[key]
-        if plan.found:
-            alpha, beta = (np.array(sign, out.dtype) for sign in signs)
-            workspace = context._scratch.device("workspace", int(plan.choice.workspace_size))
-            of_a, of_b, of_c, of_out = plan.layouts
-            large = min(out.m, out.n) >= _BACKGROUND_SIDE
-            with context._in_background() if large else nullcontext(context.stream) as stream:
-                plan.found = supports(
-                    lt.matmul,
-                    *(context.cublaslt, plan.product, alpha.ctypes.data, a.ptr, of_a, b.ptr, of_b),
-                    *(beta.ctypes.data, c.ptr, of_c, out.ptr, of_out),
-                    plan.choice.ptr,  # The algorithm is the first member of the heuristic's result.
-                    *(workspace.data.ptr, workspace.size, stream.ptr),
-                )
-        return plan.found
+    It is False if cuBLASLt has no way to do it. A large product goes to the background stream, so
+    that another thread's chain of short kernels need not wait for it.
+    """
+    signs, c = ((1, 0), out) if c is None else ((-1, 1), c)
+    key, plans = (out.dtype, trans, tuple(map(_Operand.of, (a, b, c, out)))), resources.plans
+    plan = plans.get(key, lambda: _Plan(resources.cublaslt, *key, plans.workspace_limit))
+    if plan.found:
+        alpha, beta = (np.array(sign, out.dtype) for sign in signs)
+        workspace = resources.scratch.device("workspace", int(plan.choice.workspace_size))
+        of_a, of_b, of_c, of_out = plan.layouts
+        large = min(out.m, out.n) >= _BACKGROUND_SIDE
+        with resources.in_background() if large else nullcontext(resources.stream) as stream:
+            plan.found = supports(
+                lt.matmul,
+                *(resources.cublaslt, plan.product, alpha.ctypes.data, a.ptr, of_a, b.ptr, of_b),
+                *(beta.ctypes.data, c.ptr, of_c, out.ptr, of_out),
+                plan.choice.ptr,  # The algorithm is the first member of the heuristic's result.
+                *(workspace.data.ptr, workspace.size, stream.ptr),
+            )
+    return plan.found

@@ -1,4 +1,4 @@
-"""Device memory: a Context's scratch, and safe allocation while work runs on its stream."""
+"""Device memory: a thread's scratch, and safe allocation while work runs on its stream."""
 
 import functools
 import math

@@ -3,22 +3,18 @@
 Many small matrices go to the batched routines, and a few large ones each to a 64-bit routine.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mgsolve.backends.cuda.bindings import DATA_TYPE, OPERATION, call, cublas, cusolverDn, typed
+from mgsolve.backends.cuda.copies import list_addresses
 from mgsolve.backends.cuda.launch import launch
+from mgsolve.backends.cuda.resources import Resources
 from mgsolve.backends.cuda.stack import Stack
 from mgsolve.backends.cuda.streams import each_matrix
 from mgsolve.backends.protocol import Array
-
-if TYPE_CHECKING:
-    from mgsolve.backends.cuda.context import Context
 
 _LOWER = cublas.FillMode.LOWER
 
@@ -27,53 +23,60 @@ MAX_BATCH = 1 << 18
 _MAX_ELEMENTS = 2**31 - 1
 
 
-def potrf(context: Context, a: Stack, info: Array) -> None:
-    codes = context._scratch.address("codes", 4 * a.count)
+def potrf(resources: Resources, a: Stack, info: Array) -> None:
+    codes = resources.scratch.address("codes", 4 * a.count)
     if is_batch(a.count, a.m * a.n):
         routine = typed(cusolverDn, "potrf_batched", a.dtype)
-        for start, count, (matrices,) in _slices(context, a):
+        for start, count, (matrices,) in _slices(resources, a):
             call(
-                routine, context.cusolver, _LOWER, a.n, matrices, a.across, codes + 4 * start, count
+                routine,
+                resources.cusolver,
+                _LOWER,
+                a.n,
+                matrices,
+                a.across,
+                codes + 4 * start,
+                count,
             )
     else:
         kind = DATA_TYPE[a.dtype.char]
 
-        def factor(lane: Context, i: int) -> None:
+        def factor(lane: Resources, i: int) -> None:
             head = lane.cusolver, lane.cusolver_params, _LOWER, a.n, kind, a.address(i), a.across
             with workspace(lane, *call(cusolverDn.xpotrf_buffer_size, *head, kind)) as work:
                 call(cusolverDn.xpotrf, *head, kind, *work, codes + 4 * i)
 
-        each_matrix(context, a, factor)
+        each_matrix(resources, a, factor)
     arguments = info, codes, a, a.count, a.n
-    launch(context.device, "pivots.settle_potrf", a.dtype, *arguments, items=a.count)
+    launch(resources.device, "pivots.settle_potrf", a.dtype, *arguments, items=a.count)
 
 
-def getrf(context: Context, a: Stack, pivots: int, codes: int) -> None:
+def getrf(resources: Resources, a: Stack, pivots: int, codes: int) -> None:
     """``pivots`` and ``codes`` are addresses; the pivots are int64."""
     kind, steps = DATA_TYPE[a.dtype.char], min(a.m, a.n)
 
-    def factor(lane: Context, i: int) -> None:
+    def factor(lane: Resources, i: int) -> None:
         head = lane.cusolver, lane.cusolver_params, a.m, a.n, kind, a.address(i), a.across
         with workspace(lane, *call(cusolverDn.xgetrf_buffer_size, *head, kind)) as work:
             call(cusolverDn.xgetrf, *head, pivots + 8 * steps * i, kind, *work, codes + 4 * i)
 
-    each_matrix(context, a, factor)
+    each_matrix(resources, a, factor)
 
 
-def getrf_batched(context: Context, a: Stack, pivots: int, codes: int) -> None:
+def getrf_batched(resources: Resources, a: Stack, pivots: int, codes: int) -> None:
     """Square matrices. The pivots are int32."""
     routine = typed(cublas, "getrf_batched", a.dtype)
-    for start, count, (matrices,) in _slices(context, a):
+    for start, count, (matrices,) in _slices(resources, a):
         swaps = pivots + 4 * a.n * start
-        call(routine, context.cublas, a.n, matrices, a.across, swaps, codes + 4 * start, count)
+        call(routine, resources.cublas, a.n, matrices, a.across, swaps, codes + 4 * start, count)
 
 
 def trsm(
-    context: Context, a: Stack, b: Stack, side: str, lower: bool, trans: str, unit: bool
+    resources: Resources, a: Stack, b: Stack, side: str, lower: bool, trans: str, unit: bool
 ) -> None:
     one = np.array(1, b.dtype)
     head = (
-        context.cublas,
+        resources.cublas,
         cublas.SideMode[side.upper()],
         _LOWER if lower else cublas.FillMode.UPPER,
         OPERATION[trans],
@@ -82,7 +85,7 @@ def trsm(
     )
     if is_batch(a.count, a.m * a.n) and b.m * b.n <= 1 << 22:
         routine = typed(cublas, "trsm_batched_64", b.dtype)
-        for _, count, (triangles, sides) in _slices(context, a, b):
+        for _, count, (triangles, sides) in _slices(resources, a, b):
             call(routine, *head, triangles, a.across, sides, b.across, count)
     else:
         routine = typed(cublas, "trsm_64", b.dtype)
@@ -91,12 +94,26 @@ def trsm(
 
 
 def gemm(
-    context: Context, c: Stack, a: Stack, b: Stack, transa: str, transb: str, subtract: bool = True
+    resources: Resources,
+    c: Stack,
+    a: Stack,
+    b: Stack,
+    transa: str,
+    transb: str,
+    subtract: bool = True,
 ) -> None:
     """c −= op(a) op(b), or without ``subtract`` c = op(a) op(b)."""
     alpha, beta = (np.array(x, c.dtype) for x in ((-1, 1) if subtract else (1, 0)))
     depth = a.n if transa == "N" else a.m
-    head = context.cublas, OPERATION[transa], OPERATION[transb], c.m, c.n, depth, alpha.ctypes.data
+    head = (
+        resources.cublas,
+        OPERATION[transa],
+        OPERATION[transb],
+        c.m,
+        c.n,
+        depth,
+        alpha.ctypes.data,
+    )
     if c.count == 1:
         operands = a.ptr, a.across, b.ptr, b.across, beta.ctypes.data, c.ptr, c.across
         call(typed(cublas, "gemm_64", c.dtype), *head, *operands)
@@ -108,16 +125,16 @@ def gemm(
         )
 
 
-def herk(context: Context, c: Stack, a: Stack, trans: str) -> None:
+def herk(resources: Resources, c: Stack, a: Stack, trans: str) -> None:
     """c −= op(a) op(a)ᴴ, where only a real ``a`` may be transposed."""
     if is_batch(c.count, c.m * c.n):
-        gemm(context, c, a, a, trans, "C" if trans == "N" else "N")  # cuBLAS has no batched herk.
+        gemm(resources, c, a, a, trans, "C" if trans == "N" else "N")  # cuBLAS has no batched herk.
         return
     real = np.finfo(c.dtype).dtype
     minus, plus = np.array(-1, real), np.array(1, real)
     routine = typed(cublas, "syrk_64" if real == c.dtype else "herk_64", c.dtype)
     head = (
-        context.cublas,
+        resources.cublas,
         _LOWER,
         OPERATION[trans],
         c.n,
@@ -133,25 +150,26 @@ def is_batch(count: int, entries: int) -> bool:
     return count > 1 and entries <= min(128 * count, 1024) ** 2
 
 
-def _slices(context: Context, *stacks: Stack) -> Iterator[tuple[int, int, list[int]]]:
+def _slices(resources: Resources, *stacks: Stack) -> Iterator[tuple[int, int, list[int]]]:
     """Yield the start and length of each slice of a batch, and each stack's array of pointers."""
     total = stacks[0].count
     length = min(total, MAX_BATCH, max(_MAX_ELEMENTS // max(x.m * x.n for x in stacks), 1))
-    base = context._scratch.address("addresses", 8 * length * len(stacks))
+    base = resources.scratch.address("addresses", 8 * length * len(stacks))
     arrays = [base + 8 * length * i for i in range(len(stacks))]
     for start in range(0, total, length):
         count = min(length, total - start)
         for x, array in zip(stacks, arrays, strict=True):
-            arguments = array, x.address(start), x.step, count
-            launch(context.device, "copy.list_addresses", x.dtype, *arguments, items=count)
+            list_addresses(resources.device, array, x, start, count)
         yield start, count, arrays
 
 
 @contextmanager
-def workspace(context: Context, device_bytes: int, host_bytes: int) -> Iterator[tuple[int, ...]]:
+def workspace(
+    resources: Resources, device_bytes: int, host_bytes: int
+) -> Iterator[tuple[int, ...]]:
     """The four workspace arguments of a 64-bit routine."""
-    device = context._scratch.array("workspace", (max(device_bytes, 1),), np.uint8)
-    host = context._scratch.pinned("workspace", host_bytes).ctypes.data if host_bytes else 0
+    device = resources.scratch.array("workspace", (max(device_bytes, 1),), np.uint8)
+    host = resources.scratch.pinned("workspace", host_bytes).ctypes.data if host_bytes else 0
     yield device.data.ptr, device_bytes, host, host_bytes
     if host_bytes:
-        context.synchronize()  # The stream does not order the host's use of its workspace.
+        resources.synchronize()  # The stream does not order the host's use of its workspace.

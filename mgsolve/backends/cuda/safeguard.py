@@ -12,7 +12,12 @@ from collections.abc import Callable, Sequence
 import cupy
 import numpy as np
 
-from mgsolve.backends.protocol import Array, Backend
+from mgsolve.backends.cuda import products
+from mgsolve.backends.cuda.driver import Device
+from mgsolve.backends.cuda.resources import Resources
+from mgsolve.backends.cuda.stack import empty
+from mgsolve.backends.cuda.sums import column_sums
+from mgsolve.backends.protocol import Array
 
 Decomposition = tuple[Array, Array, Array, Array]
 """U, S, Vᴴ and codes, for a stack with one batch axis. Without vectors, U and Vᴴ are empty."""
@@ -34,24 +39,24 @@ _add_noise = cupy.ElementwiseKernel(
 )
 
 
-def dithered(backend: Backend, a: Array) -> Array:
+def dithered(device: Device, a: Array) -> Array:
     """``a`` with the same real noise each time. A column of zeros stays one."""
-    typical = backend.column_sums(a)[..., None, :] / a.shape[-2]
-    return _add_noise(a, typical, float(np.finfo(a.dtype).eps), backend.empty(a.shape, a.dtype))
+    typical = column_sums(device, a)[..., None, :] / a.shape[-2]
+    return _add_noise(a, typical, float(np.finfo(a.dtype).eps), empty(a.shape, a.dtype))
 
 
 def first_sound(
-    backend: Backend, a: Array, attempts: Sequence[Callable[[Array], Decomposition]]
+    resources: Resources, a: Array, attempts: Sequence[Callable[[Array], Decomposition]]
 ) -> Decomposition:
     """Each matrix's first result that multiplies out. If none does, its code is n."""
     n, results = a.shape[-1], attempts[0](a)
-    codes, errors = results[-1], _errors(backend, a, *results[:-1])
+    codes, errors = results[-1], _errors(resources, a, *results[:-1])
     for attempt in attempts[1:]:
         doubtful = cupy.flatnonzero((codes != 0) | ~(errors <= RETRY))
         if not doubtful.size:
             return results
         again = attempt(a[doubtful])
-        errors[doubtful] = _errors(backend, a[doubtful], *again[:-1])
+        errors[doubtful] = _errors(resources, a[doubtful], *again[:-1])
         for result, better in zip(results, again, strict=True):
             if result.size:
                 result[doubtful] = better
@@ -59,7 +64,7 @@ def first_sound(
     return results
 
 
-def _errors(backend: Backend, a: Array, u: Array, s: Array, vh: Array) -> Array:
+def _errors(resources: Resources, a: Array, u: Array, s: Array, vh: Array) -> Array:
     """Each matrix's residual and loss of orthogonality in units of n eps, estimated in O(n²)."""
     count, n, _ = a.shape
     unit, size = n * np.finfo(a.dtype).eps, abs(s).max(-1)
@@ -72,11 +77,17 @@ def _errors(backend: Backend, a: Array, u: Array, s: Array, vh: Array) -> Array:
         return abs(before - after) / size / unit
     # The length of E x, for a Gaussian x, estimates the Frobenius norm of E.
     x = cupy.asarray(np.random.default_rng(0).standard_normal((PROBES, n)), a.dtype).T
-    x, product = cupy.broadcast_to(x, (count, n, PROBES)), backend.matmul
+    x = cupy.broadcast_to(x, (count, n, PROBES))
+
+    def product(left: Array, right: Array, ops: str = "NN") -> Array:
+        out = products.empty_product(left, right, ops)
+        products.multiply(resources, None, left, right, out, ops)
+        return out
+
     y = product(vh, x)
     defects = (
         (product(a, x) - product(u, s[..., None] * y)) / size[:, None, None],
-        product(vh, y, transa="C") - x,
-        product(u, product(u, x), transa="C") - x,
+        product(vh, y, "CN") - x,
+        product(u, product(u, x), "CN") - x,
     )
     return cupy.sqrt(cupy.square(abs(cupy.concatenate(defects, -1))).sum(1)).max(-1) / unit

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import cupy
 
@@ -40,6 +41,11 @@ class Stack:
 
     def address(self, index: int) -> int:
         return self.ptr + index * self.step * self.dtype.itemsize
+
+
+def empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Allocate a stack of column-major matrices."""
+    return cupy.empty((*shape[:-2], shape[-1], shape[-2]), dtype).swapaxes(-1, -2)
 
 
 def _batch_axes(array: Array) -> list[tuple[int, int]]:

@@ -1,37 +1,68 @@
-"""Run a routine that takes one matrix on several streams at once."""
-
-from __future__ import annotations
+"""Run work on a thread's own stream, or on several streams at once."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
+import cupy
+
+from mgsolve.backends.cuda.bindings import guarded
+from mgsolve.backends.cuda.memory import Borrower
+from mgsolve.backends.cuda.resources import Resources
 from mgsolve.backends.cuda.stack import Stack
-
-if TYPE_CHECKING:
-    from mgsolve.backends.cuda.context import Context
+from mgsolve.backends.protocol import T
 
 STREAMS = 8
 _LARGEST = 1536**2  # A matrix with more entries leaves little of the GPU idle.
 
 
-def each_matrix(context: Context, a: Stack, work: Callable[[Context, int], None]) -> None:
-    """Call ``work(lane, i)`` for each matrix, in effect on ``context``'s stream.
+def run(resources: Resources, work: Callable[[], T], *, wait: bool) -> T:
+    """Call ``work`` with the stream of ``resources`` as the current one.
 
-    A lane is a Context with a stream, handles and workspace of its own. Each gets a thread too,
-    because many of cuSOLVER's routines make the host wait.
+    With ``wait`` the results are complete on return. Without, they are ordered on the caller's
+    stream.
+    """
+    with cupy.cuda.Device(resources.device.ordinal):
+        name = getattr(work, "__name__", "a task")
+        return guarded(f"A CUDA call in {name}", lambda: _on_stream(resources, work, wait))
+
+
+def _on_stream(resources: Resources, work: Callable[[], T], wait: bool) -> T:
+    stream, home = resources.stream, cupy.cuda.get_current_stream()
+    if home.ptr == stream.ptr:
+        try:
+            return work()
+        finally:
+            if wait:
+                stream.synchronize()
+    borrower = Borrower(stream, home, resources.event)
+    borrower.follow_home()
+    try:
+        with stream, cupy.cuda.using_allocator(borrower):
+            return work()
+    finally:
+        if wait:
+            stream.synchronize()
+        else:
+            home.wait_event(stream.record(resources.event))
+        borrower.close()
+
+
+def each_matrix(resources: Resources, a: Stack, work: Callable[[Resources, int], None]) -> None:
+    """Call ``work(lane, i)`` for each matrix, in effect on the stream of ``resources``.
+
+    A lane has a stream, handles and workspace of its own. Each gets a thread too, because many of
+    cuSOLVER's routines make the host wait.
     """
     count = min(a.count, STREAMS) if a.m * a.n <= _LARGEST else 1
     if count == 1:
         for i in range(a.count):
-            work(context, i)
+            work(resources, i)
         return
-    context._helpers += [context.__class__() for _ in range(count - len(context._helpers))]
-    lanes, ready = context._helpers[:count], context.stream.record()
+    lanes, ready = resources.lanes(count), resources.stream.record()
 
     def serve(first: int) -> None:
         lane = lanes[first]
-        with lane._on_device(), lane.stream:
+        with lane.on_device(), lane.stream:
             lane.stream.wait_event(ready)
             for i in range(first, a.count, count):
                 work(lane, i)
@@ -41,4 +72,4 @@ def each_matrix(context: Context, a: Stack, work: Callable[[Context, int], None]
             list(pool.map(serve, range(count)))
     finally:
         for lane in lanes:
-            context.stream.wait_event(lane.stream.record())
+            resources.stream.wait_event(lane.stream.record())

@@ -1,9 +1,7 @@
 """Load and launch a fused kernel: one that is built on ``team.cu``, for one size of matrix."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 import numpy as np
@@ -11,10 +9,8 @@ import numpy as np
 from mgsolve.backends.cuda import choices, driver
 from mgsolve.backends.cuda.launch import Function, module, most_blocks, start
 from mgsolve.backends.cuda.memory import KEPT_BYTES
+from mgsolve.backends.cuda.resources import Resources
 from mgsolve.backends.protocol import Array
-
-if TYPE_CHECKING:
-    from mgsolve.backends.cuda.context import Context
 
 
 class Kernel:
@@ -34,34 +30,34 @@ class Kernel:
             resident = constants["RESIDENT"] * device.multiprocessor_count
             self._most_blocks = min(resident, max(KEPT_BYTES // self._overflow, 1))
 
-    def __call__(self, context: Context, count: int, *arguments: Any) -> None:
-        """Run on the Context's stream, but in order with the current one.
+    def __call__(self, resources: Resources, count: int, *arguments: Any) -> None:
+        """Run on the stream of ``resources``, but in order with the current one.
 
-        A small stack takes microseconds, so this does without ``Backend.run``. It can, because all
+        A small stack takes microseconds, so this does without ``streams.run``. It can, because all
         that the kernel touches was allocated before it.
         """
         groups = -(-count // self._teams)
         blocks = -(-groups // -(-groups // self._most_blocks))  # Each takes as many turns.
         size = blocks * self._overflow
-        overflow = context._scratch.address("workspace", size) if size else None
-        stream, event, home = context._stream, context._event, cupy.cuda.get_current_stream()
+        overflow = resources.scratch.address("workspace", size) if size else None
+        stream, event, home = resources.stream, resources.event, cupy.cuda.get_current_stream()
         apart = home.ptr != stream.ptr
         if apart:
             stream.wait_event(home.record(event))
         geometry = blocks, self._threads, self._shared
-        start(context._device, self._function, *geometry, stream, (count, overflow, *arguments))
+        start(resources.device, self._function, *geometry, stream, (count, overflow, *arguments))
         if apart:
             home.wait_event(stream.record(event))
 
 
 def kernel_for(
-    context: Context, name: str, a: Array, dtype: np.dtype, **constants: int
+    resources: Resources, name: str, a: Array, dtype: np.dtype, **constants: int
 ) -> Kernel | None:
     """The template ``name`` for the stack ``a``, or None if the libraries should have it."""
     m, n = a.shape[-2:]
     if a.size < m * n * choices.fewest(name, m, n):
         return None
-    return load(name, dtype, m, n, context._device.ordinal, **constants)
+    return load(name, dtype, m, n, resources.device.ordinal, **constants)
 
 
 @functools.cache

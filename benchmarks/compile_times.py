@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from mgsolve.backends.cuda import choices, compiler
+from mgsolve.backends.cuda.fused import choices
+from mgsolve.backends.cuda.runtime import compiler
 
 CAPABILITY, SHARED_BYTES = (9, 0), 227 << 10
 
@@ -27,7 +28,7 @@ def kernels():
                 if shape.team:
                     yield (
                         (template, dtype, n),
-                        compiler.source(template, np.dtype(dtype), constants),
+                        compiler.source(f"fused/{template}", np.dtype(dtype), constants),
                     )
 
 

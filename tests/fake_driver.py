@@ -5,7 +5,7 @@ import uuid
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from mgsolve.backends.cuda import driver, nvml, toolkit
+from mgsolve.backends.cuda.runtime import driver, nvml, toolkit
 
 GIB = 1 << 30
 RESERVED = GIB // 2

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 
 import mgsolve as mg
 from mgsolve import cli, survey
-from mgsolve.backends.cuda import driver, nvml, toolkit
+from mgsolve.backends.cuda.runtime import driver, nvml, toolkit
 from mgsolve.capacity import capacity
 from mgsolve.runtime import clusters, inventory
 from tests import fake_driver

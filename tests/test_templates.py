@@ -1,24 +1,28 @@
 """The CUDA templates compile, and the table of their shapes is whole. Neither needs a GPU."""
 
 import os
-from importlib import resources
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mgsolve as mg
-from mgsolve.backends.cuda import choices, kernel_cache
+from mgsolve.backends.cuda.fused import choices
+from mgsolve.backends.cuda.runtime import kernel_cache
 
 pytest.importorskip("cuda.bindings", reason="NVRTC is installed on Linux only")
 
-from mgsolve.backends.cuda import compiler
+from mgsolve.backends.cuda.runtime import compiler
 
 HOPPER, TURING = ((9, 0), 227 << 10), ((7, 5), 64 << 10)
 PLAIN = {
-    **{name: {} for name in ("copy", "determinant", "householder", "pivots", "rescale", "sums")},
-    "halves": {"TERMS": 3, "LEFT": True},
-    "tall": {"THREADS": 384, "WIDTH": 64},
-    "probes": {"PROBES": 3},
+    **{f"auxiliary/{name}": {} for name in ("copy", "rescale", "sums")},
+    "fused/determinant": {},
+    "libraries/householder": {},
+    "libraries/pivots": {},
+    "libraries/probes": {"PROBES": 3},
+    "low_precision/halves": {"TERMS": 3, "LEFT": True},
+    "low_precision/tall": {"THREADS": 384, "WIDTH": 64},
     "shorten": {"HEIGHT": 24},
 }
 FUSED = {
@@ -40,15 +44,19 @@ def compiled(name, dtype, constants, capability=HOPPER[0]):
 
 
 def test_every_template_with_a_kernel_is_listed_here():
-    files = (resources.files(compiler.__package__) / "templates").iterdir()
-    texts = {file.name.removesuffix(".cu"): file.read_text("utf-8") for file in files}
-    assert {name for name, text in texts.items() if "\nKERNEL(" in text} == set(FUSED)
+    root = Path(mg.backends.cuda.__file__).parent
+    texts = {
+        file.relative_to(root).with_suffix("").as_posix(): file.read_text("utf-8")
+        for file in root.rglob("*.cu*")
+    }
+    fused = {name for name, text in texts.items() if "\nKERNEL(" in text}
+    assert fused == {f"fused/{name}" for name in FUSED}
     assert {name for name, text in texts.items() if '\nextern "C"' in text} == set(PLAIN)
 
 
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_templates_compile(name, dtype):
-    if name in ("halves", "tall"):
+    if name.startswith("low_precision/"):
         dtype = "F" if dtype.kind == "c" else "f"
     assert compiled(name, dtype, PLAIN[name]).startswith(b"\x7fELF")
 
@@ -68,17 +76,23 @@ def test_plain_templates_compile(name, dtype):
 def test_fused_templates_compile(name, dtype, n, gpu, variant):
     shape = choices.choose(name, np.dtype(dtype), n, n) or choices.Shape(96, 96, 8)
     constants = choices.constants(shape, n, n, gpu[1]) | FUSED[name][variant]
-    assert b"workspace_bytes" in compiled(name, dtype, constants, gpu[0])
+    assert b"workspace_bytes" in compiled(f"fused/{name}", dtype, constants, gpu[0])
 
 
 def test_a_kernel_is_compiled_once_for_each_text_and_gpu(monkeypatch, cache):
-    first = compiled("determinant", "f", {})
+    first = compiled("fused/determinant", "f", {})
     assert (
-        len({first, compiled("determinant", "d", {}), compiled("determinant", "f", {}, (8, 0))})
+        len(
+            {
+                first,
+                compiled("fused/determinant", "d", {}),
+                compiled("fused/determinant", "f", {}, (8, 0)),
+            }
+        )
         == 3
     )
     monkeypatch.delattr(compiler, "_compile")
-    assert compiled("determinant", "f", {}) == first
+    assert compiled("fused/determinant", "f", {}) == first
     assert len(list(cache.iterdir())) == 3
 
 
@@ -86,17 +100,17 @@ def test_a_kernel_is_compiled_once_for_each_text_and_gpu(monkeypatch, cache):
     "damage", [lambda x: b"", lambda x: x[: len(x) // 2], lambda x: x[:99] + b"\xff" * 9 + x[108:]]
 )
 def test_a_damaged_file_is_compiled_again(cache, damage):
-    first = compiled("determinant", "f", {})
+    first = compiled("fused/determinant", "f", {})
     (file,) = cache.iterdir()
     whole = file.read_bytes()
     file.write_bytes(damage(whole))
-    assert compiled("determinant", "f", {}) == first
+    assert compiled("fused/determinant", "f", {}) == first
     assert file.read_bytes() == whole
 
 
 def test_a_folder_that_cannot_be_written_is_done_without(cache):
     cache.touch()  # Unlike a folder's permissions, a file in its place also stops root.
-    assert compiled("determinant", "f", {}).startswith(b"\x7fELF")
+    assert compiled("fused/determinant", "f", {}).startswith(b"\x7fELF")
 
 
 def test_the_cache_drops_the_kernels_used_longest_ago_and_none_of_cupys(monkeypatch, cache):

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from mgsolve.backends.cuda import driver
 from mgsolve.backends.cuda.context import current_backend
+from mgsolve.backends.cuda.runtime import driver
 from mgsolve.backends.host import HOST
 from mgsolve.backends.protocol import Array, Backend, T, on_gpu
 from mgsolve.errors import DeviceError, OutOfMemory

@@ -13,7 +13,7 @@ from distributed import Client, wait
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
-from mgsolve.backends.cuda.driver import initialized
+from mgsolve.backends.cuda.runtime.driver import initialized
 from mgsolve.capacity import capacity
 from tests.clusters import doom, lazy_matrix, until
 from tests.matrices import THRESHOLD, gaussian, host, positive, solve_ratio, tiles

@@ -184,7 +184,7 @@ def test_scratch_only_grows_until_it_is_released(cupy):
 
 
 def test_the_cache_of_plans_is_bounded_and_obeys_its_cap(cupy):
-    from mgsolve.backends.cuda.plans import CAPACITY
+    from mgsolve.backends.cuda.runtime.plans import CAPACITY
     from mgsolve.kernels.blas import gemm
 
     with mg.Context(stream=cupy.cuda.get_current_stream()) as context:
@@ -201,7 +201,7 @@ def test_the_cache_of_plans_is_bounded_and_obeys_its_cap(cupy):
 
 
 def test_a_library_error_names_the_call_and_the_gpu_and_unpickles_without_one(tmp_path):
-    from mgsolve.backends.cuda.bindings import call, cublas
+    from mgsolve.backends.cuda.runtime.bindings import call, cublas
     from tests.processes import without
 
     context = mg.Context.current()

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
-from mgsolve.backends.cuda import choices
+from mgsolve.backends.cuda.fused import choices
 from tests.matrices import (
     THRESHOLD,
     assert_eigh,
@@ -31,7 +31,7 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture
 def force(monkeypatch):
     """Overrule the table with one shape, or with None for the libraries."""
-    from mgsolve.backends.cuda import teams
+    from mgsolve.backends.cuda.fused import teams
 
     def set_shape(shape, shared_bytes=None, constants=choices.constants):
         monkeypatch.setattr(choices, "choose", lambda *_: shape and choices.Shape(*shape))
@@ -46,7 +46,8 @@ def force(monkeypatch):
 @pytest.fixture
 def launches(monkeypatch):
     """The names of our kernels, as they are started."""
-    from mgsolve.backends.cuda import launch, teams
+    from mgsolve.backends.cuda.fused import teams
+    from mgsolve.backends.cuda.runtime import launch
 
     def start(device, kernel, *rest, start=launch.start):
         names.append(kernel.name)
@@ -119,7 +120,7 @@ def test_each_kind_of_team(cupy, force, n, shape, shared_bytes, dtype):
 
 @pytest.mark.usefixtures("_no_pool")
 def test_blocks_take_several_turns_in_a_bounded_workspace(cupy, force, monkeypatch):
-    monkeypatch.setattr("mgsolve.backends.cuda.teams.KEPT_BYTES", 1)
+    monkeypatch.setattr("mgsolve.backends.cuda.fused.teams.KEPT_BYTES", 1)
     force((64, 64, 8), 4096)
     check_everything(cupy, 3, 35, "float64")
 
@@ -152,7 +153,8 @@ def test_the_gate_does_not_copy_what_is_already_blank(cupy, monkeypatch):
 
 
 def test_large_matrices_share_several_streams(cupy, monkeypatch):
-    from mgsolve.backends.cuda import routines, streams
+    from mgsolve.backends.cuda.libraries import routines
+    from mgsolve.backends.cuda.runtime import streams
 
     def workspace(lane, *sizes, workspace=routines.workspace):
         seen.add((lane.stream.ptr, threading.get_ident()))
@@ -167,7 +169,7 @@ def test_large_matrices_share_several_streams(cupy, monkeypatch):
 
 def test_the_batched_eigh_is_sliced_and_checked(cupy, force, monkeypatch, dtype):
     force(None)
-    monkeypatch.setattr("mgsolve.backends.cuda.routines.MAX_BATCH", 5)
+    monkeypatch.setattr("mgsolve.backends.cuda.libraries.routines.MAX_BATCH", 5)
     a = spectral_types(70, 70, dtype, hermitian=True)
     *found, info = map(host, mg.local.eigh(cupy.asarray(np.tril(a))))
     assert not info.any()
@@ -179,7 +181,7 @@ def test_the_batched_eigh_is_sliced_and_checked(cupy, force, monkeypatch, dtype)
 def test_a_wrong_batched_eigh_is_repeated_and_then_gets_a_code(
     cupy, force, monkeypatch, vectors, attempts
 ):
-    from mgsolve.backends.cuda import batched_eigh
+    from mgsolve.backends.cuda.libraries import batched_eigh
 
     def spoiled(resources, v, w, *rest, solve=batched_eigh._xsyev_batched, **options):
         solve(resources, v, w, *rest, **options)
@@ -200,7 +202,8 @@ def test_a_wrong_batched_eigh_is_repeated_and_then_gets_a_code(
 @pytest.mark.parametrize("name", ["eigh", "svd"])
 def test_an_iteration_that_runs_out_of_sweeps_gives_a_code(cupy, force, monkeypatch, name):
     """No known input needs as many sweeps as are allowed, so here only one is."""
-    from mgsolve.backends.cuda import compiler, launch, teams
+    from mgsolve.backends.cuda.fused import teams
+    from mgsolve.backends.cuda.runtime import compiler, launch
 
     def impatient(*arguments, source=compiler.source):
         return source(*arguments).replace("MOST_SWEEPS = 30 * N", "MOST_SWEEPS = 1")

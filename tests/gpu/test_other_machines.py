@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
 from mgsolve.backends import select
-from mgsolve.backends.cuda import driver, nvml, toolkit
+from mgsolve.backends.cuda.runtime import driver, nvml, toolkit
 from tests.matrices import gaussian, positive
 from tests.processes import python
 from tests.test_known_cases import LAYOUTS
@@ -39,7 +39,7 @@ def test_nvml_sees_what_the_driver_sees():
 
 
 def test_the_cap_is_that_of_the_cusolver_that_loads():
-    from mgsolve.backends.cuda.bindings import versions
+    from mgsolve.backends.cuda.runtime.bindings import versions
 
     assert (toolkit.largest_order() is None) == (not versions()["cuSOLVER"].startswith("11."))
 
@@ -48,7 +48,7 @@ def test_lazy_calls_leave_cuda_uninitialized():
     """So the process can still choose its GPUs, here none."""
     code = """
 import os, numpy as np, mgsolve as mg
-from mgsolve.backends.cuda import driver
+from mgsolve.backends.cuda.runtime import driver
 a = np.eye(3)
 mg.solve(a, a), mg.eigh(a), mg.svd(a), mg.lstsq(a, a), mg.polar(a), mg.LU(a).inv()
 print(mg.explain(mg.LU, a).device, driver.initialized())
@@ -63,7 +63,7 @@ print("cuInit", driver._library().cuInit(0))
 def test_trying_the_gpu_leaves_no_context_and_cupy_works_after_it():
     code = """
 import cupy, mgsolve as mg
-from mgsolve.backends.cuda import driver
+from mgsolve.backends.cuda.runtime import driver
 print(mg.devices()[0].problem, driver.initialized(), driver.gpu_in_use())
 x = cupy.ones(3)
 print(mg.devices()[0].problem, x.sum())
@@ -92,7 +92,7 @@ print("sum", mg.local.cholesky(a)[0].get().sum())
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_copy_from_another_gpu_takes_any_layout_and_waits(cupy, layout):
     """With one GPU, that one is also the other."""
-    from mgsolve.backends.cuda.memory import from_other_gpu
+    from mgsolve.backends.cuda.runtime.memory import from_other_gpu
     from tests.gpu.test_context import keep_busy
 
     stack = np.stack([positive((5, 5))] * 3)

@@ -71,7 +71,7 @@ def test_four_threads_repeat_one_qr(cupy):
 
 
 def test_the_polar_svd_is_kept_only_where_it_is_accurate(cupy, monkeypatch):
-    from mgsolve.backends.cuda import spectral
+    from mgsolve.backends.cuda.libraries import spectral
 
     slow, retried = spectral._qr_iteration_svd, []
     monkeypatch.setattr(
@@ -83,7 +83,7 @@ def test_the_polar_svd_is_kept_only_where_it_is_accurate(cupy, monkeypatch):
 
 
 def test_a_result_that_stays_wrong_gets_a_code(cupy, monkeypatch):
-    from mgsolve.backends.cuda import spectral
+    from mgsolve.backends.cuda.libraries import spectral
 
     def spoiled(*arguments, solve=spectral._large_heevd):
         v, w, vh, codes = solve(*arguments)

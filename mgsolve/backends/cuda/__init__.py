@@ -1,5 +1,6 @@
 """The back end for NVIDIA GPUs.
 
-``driver``, ``nvml``, ``toolkit`` and ``context`` import without CuPy. The modules that need it are
-imported when the first Context is made.
+``context``, and the runtime's ``driver``, ``nvml``, ``toolkit`` and ``loader``, import without
+CuPy. The modules that need it are imported when the first Context is made, so no ``__init__`` here
+may import anything.
 """

@@ -7,26 +7,16 @@ from typing import Any
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import (
-    casts,
-    copies,
-    halves,
-    lu,
-    products,
-    qr,
-    routines,
-    scaling,
-    spectral,
-    streams,
-    sums,
-    tall_lu,
-)
-from mgsolve.backends.cuda.dispatch import try_fused
+from mgsolve.backends.cuda.auxiliary import casts, copies, scaling, sums
+from mgsolve.backends.cuda.fused.dispatch import try_fused
 from mgsolve.backends.cuda.gesv import gesv
-from mgsolve.backends.cuda.memory import free_shared_caches, from_other_gpu
-from mgsolve.backends.cuda.resources import Resources
+from mgsolve.backends.cuda.libraries import lu, products, qr, routines, spectral
+from mgsolve.backends.cuda.low_precision import halves, tall_lu
+from mgsolve.backends.cuda.runtime import streams
+from mgsolve.backends.cuda.runtime.memory import free_shared_caches, from_other_gpu
+from mgsolve.backends.cuda.runtime.resources import Resources
+from mgsolve.backends.cuda.runtime.stack import Stack, empty
 from mgsolve.backends.cuda.shorten import shorten
-from mgsolve.backends.cuda.stack import Stack, empty
 from mgsolve.backends.cuda.trsm import trsm
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
 

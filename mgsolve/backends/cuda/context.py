@@ -6,8 +6,8 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from mgsolve.backends.cuda import driver
-from mgsolve.backends.cuda.loader import load_bindings
+from mgsolve.backends.cuda.runtime import driver
+from mgsolve.backends.cuda.runtime.loader import load_bindings
 from mgsolve.errors import OutOfMemory
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Context:
     def __init__(self, stream: Any = None) -> None:
         load_bindings()
         from mgsolve.backends.cuda.backend import CudaBackend
-        from mgsolve.backends.cuda.resources import Resources
+        from mgsolve.backends.cuda.runtime.resources import Resources
 
         if stream is not None and not hasattr(stream, "__cuda_stream__"):
             raise TypeError(
@@ -154,7 +154,7 @@ def _current_on(ordinal: int) -> Context:
 
 def _with_room() -> Context:
     """Make a Context. A thread's first task may come when the caches have filled the card."""
-    from mgsolve.backends.cuda.memory import free_shared_caches
+    from mgsolve.backends.cuda.runtime.memory import free_shared_caches
 
     with suppress(OutOfMemory):
         return Context()

@@ -6,12 +6,12 @@ from typing import Any
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda import lu
-from mgsolve.backends.cuda.copies import blank, copy_into
-from mgsolve.backends.cuda.memory import KEPT_BYTES
-from mgsolve.backends.cuda.resources import Resources
-from mgsolve.backends.cuda.scaling import rescale, scale_into_range
-from mgsolve.backends.cuda.stack import Stack, empty
+from mgsolve.backends.cuda.auxiliary.copies import blank, copy_into
+from mgsolve.backends.cuda.auxiliary.scaling import rescale, scale_into_range
+from mgsolve.backends.cuda.libraries import lu
+from mgsolve.backends.cuda.runtime.memory import KEPT_BYTES
+from mgsolve.backends.cuda.runtime.resources import Resources
+from mgsolve.backends.cuda.runtime.stack import Stack, empty
 from mgsolve.backends.cuda.trsm import trsm
 from mgsolve.backends.protocol import Array
 

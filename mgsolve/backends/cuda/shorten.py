@@ -2,10 +2,10 @@
 
 import cupy
 
-from mgsolve.backends.cuda.driver import Device
-from mgsolve.backends.cuda.launch import launch
-from mgsolve.backends.cuda.stack import Stack
-from mgsolve.backends.cuda.sums import column_sums
+from mgsolve.backends.cuda.auxiliary.sums import column_sums
+from mgsolve.backends.cuda.runtime.driver import Device
+from mgsolve.backends.cuda.runtime.launch import launch
+from mgsolve.backends.cuda.runtime.stack import Stack
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
 

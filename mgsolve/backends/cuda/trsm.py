@@ -1,9 +1,9 @@
 """Triangular solves: by the fused kernel if it takes the stack, and otherwise by cuBLAS."""
 
-from mgsolve.backends.cuda import products, routines
-from mgsolve.backends.cuda.dispatch import try_fused
-from mgsolve.backends.cuda.resources import Resources
-from mgsolve.backends.cuda.stack import Stack
+from mgsolve.backends.cuda.fused.dispatch import try_fused
+from mgsolve.backends.cuda.libraries import products, routines
+from mgsolve.backends.cuda.runtime.resources import Resources
+from mgsolve.backends.cuda.runtime.stack import Stack
 from mgsolve.backends.protocol import Array
 
 

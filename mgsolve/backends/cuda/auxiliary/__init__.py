@@ -1,0 +1,1 @@
+"""Copies, casts, sums and scalings of stacks, which LAPACK calls auxiliary routines."""

@@ -1,0 +1,68 @@
+"""Which stacks go to the fused kernels, and in what shape.
+
+``choices.csv`` is written by ``benchmarks/tune.py``. A row serves the sizes above the previous
+row's, up to its own. A team of 0 means that the libraries were faster, and they also take all that
+is larger than the last row.
+"""
+
+import csv
+import functools
+import math
+from importlib import resources
+from typing import NamedTuple
+
+import numpy as np
+
+_LONGEST_SIDE = 512  # The templates' scaling leaves room for sums of this many squares.
+_BYTES_PER_THREAD = 2048  # At more, shared memory holds too few threads to keep the GPU busy.
+
+
+class Shape(NamedTuple):
+    """``team.cuh`` explains these, and ``panels.cuh`` and ``reflectors.cuh`` the ``blocking``."""
+
+    team: int
+    threads: int
+    blocking: int
+    resident: int = 2
+
+
+@functools.cache
+def table() -> dict[tuple[str, str], dict[int, Shape]]:
+    """By routine and name of dtype, and then by ascending size."""
+    found: dict[tuple[str, str], dict[int, Shape]] = {}
+    text = (resources.files(__package__) / "choices.csv").read_text("utf-8")
+    for row in csv.DictReader(text.splitlines()):
+        shape = Shape(*(int(row[field]) for field in Shape._fields))
+        found.setdefault((row["routine"], row["dtype"]), {})[int(row["n"])] = shape
+    return found
+
+
+def fewest(routine: str, m: int, n: int) -> int:
+    """How many matrices it takes for a kernel to be worth compiling for their size, and to win."""
+    if m * n <= 32**2 and routine in ("eigh", "svd"):
+        return 1
+    return 2 if m * n <= 128**2 else 16
+
+
+def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
+    """A rectangle counts as a square with as many entries, and an LU as a solve."""
+    rows = table()["solve" if routine == "lu" else routine, dtype.name].items()
+    shape = next((shape for size, shape in rows if m * n <= size**2), None)
+    if shape is None or shape.team == 0 or max(m, n) > _LONGEST_SIDE:
+        return None
+    if routine == "qr":  # It has work for only one thread in each column.
+        needed = max(n, m * n * dtype.itemsize / _BYTES_PER_THREAD, 2)
+        if m > n and (team := 1 << math.ceil(math.log2(needed))) < shape.team:
+            return shape._replace(team=team, threads=max(team, 32))
+    return shape
+
+
+def constants(shape: Shape, m: int, n: int, shared_bytes: int) -> dict[str, int]:
+    """The macros that every fused template takes. It leaves some room for static shared memory."""
+    sizes = {name.upper(): value for name, value in shape._asdict().items()}
+    return {"M": m, "N": n, **sizes, "SHARED_BYTES": shared_bytes - 512}
+
+
+def width(n: int, sides: int) -> int:
+    """How many right-hand sides a kernel takes at a time. Few values, so that few are compiled."""
+    return 1 if sides == 1 else min(max(n, 2), 4 if n <= 32 else 8)

@@ -1,0 +1,1 @@
+"""The calls to cuSOLVER, cuBLAS and cuBLASLt, and the safeguards around them."""

@@ -1,0 +1,1 @@
+"""Products and LU panels that give up some of single precision for speed."""

@@ -1,0 +1,94 @@
+"""Single-precision products on the 16-bit tensor cores, with float32 sums.
+
+With one term the operands are rounded to float16. With three each is a sum of two float16, and the
+products low · high, high · low and high · high are laid end to end along the summed axis. A complex
+product is a real one in which x + iy on the left is [[x, −y], [y, x]], and on the right [x; y].
+"""
+
+import cupy
+import numpy as np
+
+from mgsolve.backends.cuda.libraries import matmul, products
+from mgsolve.backends.cuda.runtime.driver import Device
+from mgsolve.backends.cuda.runtime.launch import block_size, launch
+from mgsolve.backends.cuda.runtime.resources import Resources
+from mgsolve.backends.cuda.runtime.stack import Stack
+from mgsolve.backends.protocol import Array
+
+_SMALLEST = 1 << 30  # the multiplications from which the rounding pays
+_ALIGNMENT = 64
+
+
+class Shared:
+    """A left operand, which keeps the form that its first rough product gives it."""
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.size = array, array.size
+        self.packed: tuple[Stack, str] | None = None
+
+
+def multiply(
+    resources: Resources, c: Array, a: Array, b: Array, out: Array, ops: str, terms: int
+) -> None:
+    """Do ``products.multiply`` with rounded operands, or without where rounding does not pay.
+
+    ``a`` may be a ``Shared``.
+    """
+    left = a if isinstance(a, Shared) else Shared(a)
+    if terms and _suits(resources.device, out, left.array, b, ops[0]):
+        c = products.addend(resources.device, c, out)
+        if _multiply_rounded(resources, c, left, b, out, ops, terms):
+            return
+    products.multiply(resources, c, left.array, b, out, ops)
+
+
+def _suits(device: Device, out: Array, a: Array, b: Array, transa: str) -> bool:
+    single = out.dtype.char in "fF" and a.dtype == b.dtype == out.dtype
+    large = out.size * a.shape[-1 if transa == "N" else -2] >= _SMALLEST and min(out.shape[-2:]) > 1
+    lone = out.size == out.shape[-2] * out.shape[-1]
+    return single and large and lone and device.compute_capability >= (8, 0)
+
+
+def _multiply_rounded(
+    resources: Resources, c: Array, a: Shared, b: Array, out: Array, ops: str, terms: int
+) -> bool:
+    """Return False if cuBLASLt has no way to multiply them. ``c`` is column-major, or None."""
+    device = resources.device
+    turned = a.array if ops[0] == "N" else a.array.swapaxes(-1, -2)
+    left, op_left = a.packed = a.packed or _pack(device, turned, ops[0], terms, True)
+    right, op = _pack(device, b.swapaxes(-1, -2) if ops[1] == "N" else b, ops[1], terms, False)
+    base, trans = None if c is None else _as_real(c), op_left + ("T" if op == "N" else "N")
+    return matmul.multiply(resources, base, left, right, _as_real(out), trans)
+
+
+def _pack(device: Device, x: Array, op: str, terms: int, left: bool) -> tuple[Stack, str]:
+    """``x``, whose last axis is summed over, or with "T" its transpose, as suits its layout."""
+    given, parts = Stack(x), 2 if x.dtype.kind == "c" else 1
+    spread = parts if left else 1
+    outer, depth = given.m * spread, given.n * parts * terms
+    upright = given.down <= given.across
+    rows, columns = (outer, depth) if upright else (depth, outer)
+    lead = -(-rows // _ALIGNMENT) * _ALIGNMENT
+    out = cupy.empty((columns, lead), np.float16)
+    if upright:
+        strides = spread, lead, given.n * lead, 1
+    else:
+        given, strides = Stack(x.swapaxes(-1, -2)), (1, spread * lead, given.n, lead)
+    run = 8 * block_size(device)
+    launch(
+        *(device, "low_precision/halves.pack", x.dtype, out, given, given.m, given.n),
+        *(*strides, op == "C", run),
+        items=given.n * -(-given.m // run),
+        per_block=1,
+        TERMS=terms,
+        LEFT=left,
+    )
+    return Stack(out[:, :rows].T), "N" if upright else "T"
+
+
+def _as_real(x: Array) -> Stack:
+    """A complex column is a real one of twice the length."""
+    stack = Stack(x)
+    if x.dtype.kind == "c":
+        stack.dtype, stack.m, stack.across = np.dtype(np.float32), 2 * stack.m, 2 * stack.across
+    return stack

@@ -1,0 +1,1 @@
+"""The driver, streams, handles, memory, and the compiling and launching of kernels."""

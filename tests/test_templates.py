@@ -21,9 +21,9 @@ PLAIN = {
     "libraries/householder": {},
     "libraries/pivots": {},
     "libraries/probes": {"PROBES": 3},
-    "low_precision/halves": {"TERMS": 3, "LEFT": True},
-    "low_precision/tall": {"THREADS": 384, "WIDTH": 64},
-    "shorten": {"HEIGHT": 24},
+    "low_precision/fp16_gemm": {"TERMS": 3, "LEFT": True},
+    "low_precision/panel_lu": {"THREADS": 384, "WIDTH": 64},
+    "streaming_tsqr": {"HEIGHT": 24},
 }
 FUSED = {
     "cholesky": [{}],
@@ -127,7 +127,7 @@ def test_the_cache_drops_the_kernels_used_longest_ago_and_none_of_cupys(monkeypa
 
 def test_a_compiler_error_is_a_device_error_with_the_log(cache):
     with pytest.raises(mg.DeviceError, match='"HEIGHT" is undefined'):
-        compiled("shorten", "d", {})
+        compiled("streaming_tsqr", "d", {})
     assert not cache.exists()
 
 

@@ -11,12 +11,12 @@ from mgsolve.backends.cuda.auxiliary import casts, copies, scaling, sums
 from mgsolve.backends.cuda.fused.dispatch import try_fused
 from mgsolve.backends.cuda.gesv import gesv
 from mgsolve.backends.cuda.libraries import lu, products, qr, routines, spectral
-from mgsolve.backends.cuda.low_precision import halves, tall_lu
+from mgsolve.backends.cuda.low_precision import fp16_gemm, panel_lu
 from mgsolve.backends.cuda.runtime import streams
 from mgsolve.backends.cuda.runtime.memory import free_shared_caches, from_other_gpu
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack, empty
-from mgsolve.backends.cuda.shorten import shorten
+from mgsolve.backends.cuda.streaming_tsqr import streaming_tsqr
 from mgsolve.backends.cuda.trsm import trsm
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
 
@@ -26,7 +26,7 @@ class CudaBackend:
 
     xp: Any = cupy
     reflector_block = 1024
-    leaf = 512
+    diag_block = 512
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
@@ -97,8 +97,8 @@ class CudaBackend:
             lu.getrf(self.resources, Stack(a), pivots, info)
         return pivots
 
-    def rough_getrf(self, a: Array, out: Array) -> Array:
-        return tall_lu.getrf(self.resources, a, out)
+    def low_precision_getrf(self, a: Array, out: Array) -> Array:
+        return panel_lu.getrf(self.resources, a, out)
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
         if results := self.fused("solve", a, b, dtype=dtype):
@@ -111,8 +111,8 @@ class CudaBackend:
             qr.geqrf(self.resources, a, tau)
         return tau
 
-    def shorten(self, ab: Array, n: int) -> Array:
-        return shorten(self._device, ab, n)
+    def streaming_tsqr(self, ab: Array, n: int) -> Array:
+        return streaming_tsqr(self._device, ab, n)
 
     def heevd(self, a: Array, info: Array, vectors: bool) -> Array:
         if a.size == 0:
@@ -165,12 +165,12 @@ class CudaBackend:
         terms: int = 0,
     ) -> None:
         if out.size and a.size:
-            halves.multiply(self.resources, c, a, b, out, transa + transb, terms)
+            fp16_gemm.multiply(self.resources, c, a, b, out, transa + transb, terms)
         else:
             copies.copy_into(self._device, out, c)
 
     def shared(self, a: Array) -> Any:
-        return halves.Shared(a)
+        return fp16_gemm.Shared(a)
 
     def matmul(
         self,
@@ -185,7 +185,7 @@ class CudaBackend:
         if out is None:
             out = products.empty_product(a, b, transa + transb)
         if a.size and b.size:
-            halves.multiply(self.resources, None, a, b, out, transa + transb, terms)
+            fp16_gemm.multiply(self.resources, None, a, b, out, transa + transb, terms)
         else:
             out[...] = 0
         return out

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mgsolve.backends.cuda.auxiliary.copies import copy
-from mgsolve.backends.cuda.libraries import matmul, routines
+from mgsolve.backends.cuda.libraries import cublaslt, routines
 from mgsolve.backends.cuda.runtime.driver import Device
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack, empty
@@ -21,7 +21,7 @@ def multiply(resources: Resources, c: Array, a: Array, b: Array, out: Array, ops
     apart = c is not None and c is not out
     if result.count == 1 and (apart or out.size >= _LARGE):
         base = None if c is None else Stack(c)
-        if matmul.multiply(resources, base, left, right, result, transa + transb):
+        if cublaslt.multiply(resources, base, left, right, result, transa + transb):
             return
     if apart:
         copy(device, c, out=out)

@@ -20,7 +20,7 @@ template <class Term> T sum_down(Term term) {
 // `a` is column-major. `out` starts as zeros, and has for each block n rows of [R QᴴB] and
 // one of B's leftover norms.
 extern "C" __global__ void __launch_bounds__(256, 2)
-    shorten(View out, View a, const Real* scale, i64 m, i64 n, i64 width) {
+    streaming_tsqr(View out, View a, const Real* scale, i64 m, i64 n, i64 width) {
     // Two of each, so that one barrier a step is enough.
     __shared__ __align__(16) char bytes[2 * (HEIGHT + 2) * sizeof(T)];
     const int j = threadIdx.x;

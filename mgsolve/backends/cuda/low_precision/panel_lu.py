@@ -1,7 +1,7 @@
-"""A rough LU of one tall panel in single precision, in about half of cuSOLVER's time.
+"""A low-precision LU of one tall panel in single precision, in about half of cuSOLVER's time.
 
-It halves the columns down to those that ``tall.cu`` takes, and joins the halves by rough products.
-The rows move only once, at the end. Ties between pivots may go otherwise than in LAPACK.
+It halves the columns down to those that ``panel_lu.cu`` takes, and joins the halves by float16
+products. The rows move only once, at the end. Ties between pivots may go otherwise than in LAPACK.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from mgsolve.backends.cuda.auxiliary.copies import copy, gather_rows
-from mgsolve.backends.cuda.low_precision import halves
+from mgsolve.backends.cuda.low_precision import fp16_gemm
 from mgsolve.backends.cuda.runtime.launch import launch
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack, empty
@@ -18,11 +18,11 @@ from mgsolve.backends.cuda.trsm import trsm
 from mgsolve.backends.protocol import Array
 
 THREADS, ROW_BYTES = 384, 512  # These fill a multiprocessor's registers.
-_ROUGH_WIDTH = 512  # Narrower products are quicker without rounding.
+_FP16_WIDTH = 512  # Narrower products are quicker without rounding.
 
 
 def getrf(resources: Resources, a: Array, out: Array) -> Array:
-    """The protocol's ``rough_getrf``."""
+    """The protocol's ``low_precision_getrf``."""
     device, (m, n), width = resources.device, a.shape[-2:], ROW_BYTES // a.itemsize
     blocks = -(-m // THREADS)
     fits = blocks <= min(device.multiprocessor_count, THREADS)
@@ -36,7 +36,9 @@ def getrf(resources: Resources, a: Array, out: Array) -> Array:
 
     for first, middle, last in _halvings(0, n, width):
         if middle == first:
-            launch(device, "low_precision/tall.eliminate", a.dtype, *arguments, first, **options)
+            launch(
+                device, "low_precision/panel_lu.eliminate", a.dtype, *arguments, first, **options
+            )
             continue
         left, right = slice(first, middle), slice(middle, last)
         lower, rest, corner = work[:, left], work[:, right], u[left, right]
@@ -44,8 +46,8 @@ def getrf(resources: Resources, a: Array, out: Array) -> Array:
         gather_rows(device, triangle, lower, pivots[left])
         gather_rows(device, corner, rest, pivots[left])
         trsm(resources, triangle, corner, unit=True)
-        terms = 3 if middle - first >= _ROUGH_WIDTH else 0
-        halves.multiply(resources, rest, lower, corner, rest, "NN", terms)
+        terms = 3 if middle - first >= _FP16_WIDTH else 0
+        fp16_gemm.multiply(resources, rest, lower, corner, rest, "NN", terms)
     order = ranks.argsort().astype(np.int32)
     gather_rows(device, out, work, order)
     top = copy(device, out[:n], part="strict", out=out[:n]).T

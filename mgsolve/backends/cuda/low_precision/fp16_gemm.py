@@ -8,7 +8,7 @@ product is a real one in which x + iy on the left is [[x, −y], [y, x]], and on
 import cupy
 import numpy as np
 
-from mgsolve.backends.cuda.libraries import matmul, products
+from mgsolve.backends.cuda.libraries import cublaslt, products
 from mgsolve.backends.cuda.runtime.driver import Device
 from mgsolve.backends.cuda.runtime.launch import block_size, launch
 from mgsolve.backends.cuda.runtime.resources import Resources
@@ -20,7 +20,7 @@ _ALIGNMENT = 64
 
 
 class Shared:
-    """A left operand, which keeps the form that its first rough product gives it."""
+    """A left operand, which keeps the form that its first float16 product gives it."""
 
     def __init__(self, array: Array) -> None:
         self.array, self.size = array, array.size
@@ -58,7 +58,7 @@ def _multiply_rounded(
     left, op_left = a.packed = a.packed or _pack(device, turned, ops[0], terms, True)
     right, op = _pack(device, b.swapaxes(-1, -2) if ops[1] == "N" else b, ops[1], terms, False)
     base, trans = None if c is None else _as_real(c), op_left + ("T" if op == "N" else "N")
-    return matmul.multiply(resources, base, left, right, _as_real(out), trans)
+    return cublaslt.multiply(resources, base, left, right, _as_real(out), trans)
 
 
 def _pack(device: Device, x: Array, op: str, terms: int, left: bool) -> tuple[Stack, str]:
@@ -76,7 +76,7 @@ def _pack(device: Device, x: Array, op: str, terms: int, left: bool) -> tuple[St
         given, strides = Stack(x.swapaxes(-1, -2)), (1, spread * lead, given.n, lead)
     run = 8 * block_size(device)
     launch(
-        *(device, "low_precision/halves.pack", x.dtype, out, given, given.m, given.n),
+        *(device, "low_precision/fp16_gemm.pack", x.dtype, out, given, given.m, given.n),
         *(*strides, op == "C", run),
         items=given.n * -(-given.m // run),
         per_block=1,

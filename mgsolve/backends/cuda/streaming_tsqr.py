@@ -16,7 +16,7 @@ _WIDEST = 256
 _FEWEST_BLOCKS = 16  # With fewer, geqrf is as fast.
 
 
-def shorten(device: Device, ab: Array, n: int) -> Array:
+def streaming_tsqr(device: Device, ab: Array, n: int) -> Array:
     """Return [A B] in fewer rows if that is quick, where A is the first n columns of ``ab``.
 
     The result has the same solutions and residuals, and its A the same singular values.
@@ -30,7 +30,17 @@ def shorten(device: Device, ab: Array, n: int) -> Array:
     scale = power_of_two(cupy, column_sums(device, ab), ab.dtype)
     out = cupy.zeros((blocks, n + 1, width), ab.dtype)
     launch(
-        *(device, "shorten.shorten", ab.dtype, Stack(out), Stack(ab), scale, m, n, width),
+        *(
+            device,
+            "streaming_tsqr.streaming_tsqr",
+            ab.dtype,
+            Stack(out),
+            Stack(ab),
+            scale,
+            m,
+            n,
+            width,
+        ),
         items=blocks,
         per_block=1,
         threads=threads,

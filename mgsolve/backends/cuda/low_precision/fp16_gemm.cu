@@ -1,5 +1,5 @@
 // Round a float32 or complex64 operand of a product to 16 bits, for the tensor cores.
-// The macros are TERMS and LEFT, which halves.py explains.
+// The macros are TERMS and LEFT, which fp16_gemm.py explains.
 #include "common.cuh"
 
 typedef unsigned short Half;

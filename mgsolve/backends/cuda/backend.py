@@ -18,6 +18,7 @@ from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack, empty
 from mgsolve.backends.cuda.streaming_tsqr import streaming_tsqr
 from mgsolve.backends.cuda.trsm import trsm
+from mgsolve.backends.math_mode import current_mode
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
 
 
@@ -101,8 +102,6 @@ class CudaBackend:
         return panel_lu.getrf(self.resources, a, out)
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
-        if results := self.fused("solve", a, b, dtype=dtype):
-            return results
         return gesv(self.resources, a, b, dtype)
 
     def geqrf(self, a: Array) -> Array:
@@ -162,10 +161,9 @@ class CudaBackend:
         *,
         transa: str = "N",
         transb: str = "N",
-        terms: int = 0,
     ) -> None:
         if out.size and a.size:
-            fp16_gemm.multiply(self.resources, c, a, b, out, transa + transb, terms)
+            fp16_gemm.multiply(self.resources, c, a, b, out, transa + transb, current_mode())
         else:
             copies.copy_into(self._device, out, c)
 
@@ -179,13 +177,12 @@ class CudaBackend:
         *,
         transa: str = "N",
         transb: str = "N",
-        terms: int = 0,
         out: Array = None,
     ) -> Array:
         if out is None:
             out = products.empty_product(a, b, transa + transb)
         if a.size and b.size:
-            fp16_gemm.multiply(self.resources, None, a, b, out, transa + transb, terms)
+            fp16_gemm.multiply(self.resources, None, a, b, out, transa + transb, current_mode())
         else:
             out[...] = 0
         return out

@@ -13,8 +13,10 @@ from mgsolve.backends.cuda.runtime.driver import Device
 from mgsolve.backends.cuda.runtime.launch import block_size, launch
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack
+from mgsolve.backends.math_mode import MathMode
 from mgsolve.backends.protocol import Array
 
+_TERMS = {MathMode.NATIVE: 0, MathMode.FP16: 1, MathMode.FP16X3: 3}
 _SMALLEST = 1 << 30  # the multiplications from which the rounding pays
 _ALIGNMENT = 64
 
@@ -28,13 +30,13 @@ class Shared:
 
 
 def multiply(
-    resources: Resources, c: Array, a: Array, b: Array, out: Array, ops: str, terms: int
+    resources: Resources, c: Array, a: Array, b: Array, out: Array, ops: str, mode: MathMode
 ) -> None:
-    """Do ``products.multiply`` with rounded operands, or without where rounding does not pay.
+    """Write c − op(a) op(b) to ``out``, or the product if ``c`` is None. No operand is empty.
 
-    ``a`` may be a ``Shared``.
+    The operands are rounded if ``mode`` permits it and it pays. ``a`` may be a ``Shared``.
     """
-    left = a if isinstance(a, Shared) else Shared(a)
+    left, terms = a if isinstance(a, Shared) else Shared(a), _TERMS[mode]
     if terms and _suits(resources.device, out, left.array, b, ops[0]):
         c = products.addend(resources.device, c, out)
         if _multiply_rounded(resources, c, left, b, out, ops, terms):

@@ -15,6 +15,7 @@ from mgsolve.backends.cuda.runtime.launch import launch
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack, empty
 from mgsolve.backends.cuda.trsm import trsm
+from mgsolve.backends.math_mode import MathMode
 from mgsolve.backends.protocol import Array
 
 THREADS, ROW_BYTES = 384, 512  # These fill a multiprocessor's registers.
@@ -46,8 +47,8 @@ def getrf(resources: Resources, a: Array, out: Array) -> Array:
         gather_rows(device, triangle, lower, pivots[left])
         gather_rows(device, corner, rest, pivots[left])
         trsm(resources, triangle, corner, unit=True)
-        terms = 3 if middle - first >= _FP16_WIDTH else 0
-        fp16_gemm.multiply(resources, rest, lower, corner, rest, "NN", terms)
+        mode = MathMode.FP16X3 if middle - first >= _FP16_WIDTH else MathMode.NATIVE
+        fp16_gemm.multiply(resources, rest, lower, corner, rest, "NN", mode)
     order = ranks.argsort().astype(np.int32)
     gather_rows(device, out, work, order)
     top = copy(device, out[:n], part="strict", out=out[:n]).T

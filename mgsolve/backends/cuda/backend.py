@@ -196,5 +196,5 @@ class CudaBackend:
 
 
 def _one_batch_axis(a: Array) -> Array:
-    """A view of a whole array from ``empty``."""
+    """View a whole array from ``empty`` as a stack with one batch axis."""
     return a.swapaxes(-1, -2).reshape(-1, a.shape[-1], a.shape[-2]).swapaxes(-1, -2)

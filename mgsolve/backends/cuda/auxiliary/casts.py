@@ -43,7 +43,7 @@ _convert = cupy.ElementwiseKernel(
 
 
 def cast(a: Array, dtype: Any, conjugate: bool = False) -> Array:
-    """The back-end protocol's ``cast``."""
+    """Return ``a`` or its conjugate in ``dtype``, copied only if need be."""
     conjugate = conjugate and a.dtype.kind == "c"
     if a.dtype == dtype and not conjugate:
         return a
@@ -53,5 +53,5 @@ def cast(a: Array, dtype: Any, conjugate: bool = False) -> Array:
 
 
 def lascl(a: Array, factors: Array, out: Array = None) -> Array:
-    """The back-end protocol's ``lascl``."""
+    """Multiply ``a`` by the float64 ``factors``, which broadcast to it, and keep its dtype."""
     return _convert(a, factors, 1.0, cupy.empty_like(a) if out is None else out)

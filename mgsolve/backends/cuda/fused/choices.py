@@ -28,7 +28,7 @@ class Shape(NamedTuple):
 
 @functools.cache
 def table() -> dict[tuple[str, str], dict[int, Shape]]:
-    """By routine and name of dtype, and then by ascending size."""
+    """Read the shapes, keyed by routine and name of dtype, and then by ascending size."""
     found: dict[tuple[str, str], dict[int, Shape]] = {}
     text = (resources.files(__package__) / "choices.csv").read_text("utf-8")
     for row in csv.DictReader(text.splitlines()):
@@ -38,14 +38,17 @@ def table() -> dict[tuple[str, str], dict[int, Shape]]:
 
 
 def fewest(routine: str, m: int, n: int) -> int:
-    """How many matrices it takes for a kernel to be worth compiling for their size, and to win."""
+    """Say how many matrices of this size it takes for a kernel to be worth compiling."""
     if m * n <= 32**2 and routine in ("eigh", "svd"):
         return 1
     return 2 if m * n <= 128**2 else 16
 
 
 def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
-    """A rectangle counts as a square with as many entries, and an LU as a solve."""
+    """Return the kernel's shape for m×n matrices, or None if the libraries should have them.
+
+    A rectangle counts as a square with as many entries, and an LU as a solve.
+    """
     rows = table()["solve" if routine == "lu" else routine, dtype.name].items()
     shape = next((shape for size, shape in rows if m * n <= size**2), None)
     if shape is None or shape.team == 0 or max(m, n) > _LONGEST_SIDE:
@@ -58,11 +61,11 @@ def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
 
 
 def constants(shape: Shape, m: int, n: int, shared_bytes: int) -> dict[str, int]:
-    """The macros that every fused template takes. It leaves some room for static shared memory."""
+    """Return the macros of every fused template, leaving some room for static shared memory."""
     sizes = {name.upper(): value for name, value in shape._asdict().items()}
     return {"M": m, "N": n, **sizes, "SHARED_BYTES": shared_bytes - 512}
 
 
 def width(n: int, sides: int) -> int:
-    """How many right-hand sides a kernel takes at a time. Few values, so that few are compiled."""
+    """Choose how many right-hand sides a kernel takes at a time, among few, to compile few."""
     return 1 if sides == 1 else min(max(n, 2), 4 if n <= 32 else 8)

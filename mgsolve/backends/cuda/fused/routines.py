@@ -27,7 +27,7 @@ _MOST_SIDES = 64  # A team takes its right-hand sides in turn, and the libraries
 
 
 def cholesky(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:
-    """L, info, and if ``kept`` the 1-norm."""
+    """Factor A = L Lᴴ, and return L, info, and if ``kept`` the 1-norm."""
     if not (kernel := kernel_for(resources, "cholesky", a, dtype)):
         return None
     results = [cupy.empty(a.shape, dtype), _each(a, np.int32), _each(a, float) if kept else None]
@@ -35,7 +35,7 @@ def cholesky(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = Fa
 
 
 def lu(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:
-    """lu, pivots, info, and if ``kept`` the order of the rows and the 1-norm."""
+    """Factor P A = L U, and return lu, pivots, info, and if ``kept`` the row order and 1-norm."""
     m, n = a.shape[-2:]
     if m != n or not (kernel := kernel_for(resources, "lu", a, dtype)):
         return None
@@ -45,7 +45,7 @@ def lu(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = False) -
 
 
 def solve(resources: Resources, a: Array, b: Array, *, dtype: np.dtype) -> Results:
-    """x and info."""
+    """Solve A x = b by an LU that is not kept, and return x and info."""
     if not (kernel := _solver(resources, "solve", a, b, dtype)):
         return None
     x, info = cupy.empty(b.shape, dtype), _each(a, np.int32)
@@ -65,7 +65,7 @@ def substitute(
     order: Array = None,
     out: Array = None,
 ) -> Results:
-    """x with op(A) x = b, where the rows ``order`` of A are L U, and ``a`` holds L and U.
+    """Solve op(A) x = b, where the rows ``order`` of A are L U, and ``a`` holds L and U.
 
     ``out`` may be ``b`` itself. Nothing is screened.
     """
@@ -85,7 +85,7 @@ def substitute(
 def determinant(
     resources: Resources, factors: Array, pivots: Array = None, *, sign: bool = False
 ) -> Results:
-    """log |∏ diagonal|, or given the ``pivots`` of an LU its determinant or just the ``sign``."""
+    """Return log |∏ diagonal|, or given an LU's ``pivots`` its determinant or just the ``sign``."""
     a = Stack(factors)
     if a.count < choices.fewest("determinant", a.m, a.n):
         return None
@@ -100,7 +100,7 @@ def determinant(
 
 
 def qr(resources: Resources, a: Array, *, dtype: np.dtype) -> Results:
-    """The reduced Q and R, and info."""
+    """Factor A = Q R, and return the reduced Q and R, and info."""
     if not (kernel := kernel_for(resources, "qr", a, dtype, VECTORS=True)):
         return None
     m, n = a.shape[-2:]
@@ -110,7 +110,7 @@ def qr(resources: Resources, a: Array, *, dtype: np.dtype) -> Results:
 
 
 def geqrf(resources: Resources, a: Array, tau: Array) -> Results:
-    """The back end's geqrf, in place."""
+    """Overwrite ``a`` with R and the reflectors, and ``tau`` with their factors."""
     if not (kernel := kernel_for(resources, "qr", a, a.dtype, VECTORS=False)):
         return None
     stack = Stack(a)
@@ -119,7 +119,7 @@ def geqrf(resources: Resources, a: Array, tau: Array) -> Results:
 
 
 def eigh(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True) -> Results:
-    """w, V and info. Without ``vectors``, V is 0×0."""
+    """Return the eigenvalues w, the eigenvectors V and info. Without ``vectors``, V is 0×0."""
     if not (kernel := kernel_for(resources, "eigh", a, dtype, VECTORS=vectors)):
         return batched_eigh.solve(resources, a, dtype, vectors)
     n = a.shape[-1]
@@ -128,7 +128,7 @@ def eigh(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = Tru
 
 
 def svd(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True) -> Results:
-    """The reduced U, S, Vᴴ and info. Without ``vectors``, U and Vᴴ are 0×0."""
+    """Return the reduced U, S, Vᴴ and info. Without ``vectors``, U and Vᴴ are 0×0."""
     m, n = a.shape[-2:]
     if m < n:
         if not (flipped := svd(resources, a.swapaxes(-1, -2), dtype=dtype, vectors=vectors)):
@@ -162,5 +162,5 @@ def _stack(a: Array, dtype: np.dtype) -> Stack:
 
 
 def _each(a: Array, dtype: Any, *shape: int) -> Array:
-    """Room for an array of ``shape`` for each matrix."""
+    """Allocate an array of ``shape`` for each matrix."""
     return cupy.empty(a.shape[:-2] + shape, dtype)

@@ -22,7 +22,7 @@ _MEMORY_SHARE = 1 / 16
 def solve(
     resources: Resources, a: Array, dtype: np.dtype, vectors: bool
 ) -> tuple[Array, ...] | None:
-    """As ``fused.eigh``. None for matrices that are too few or too large for the routine."""
+    """Return w, V and info, or None if the matrices are too few or too large for the routine."""
     n, batch = a.shape[-1], a.shape[:-2]
     fits = _shared_bytes(n, dtype) + 1024 <= resources.device.shared_memory_per_block
     if not (fits and routines.is_batch(a.size // n**2, n * n)):
@@ -42,7 +42,7 @@ def solve(
 
 
 def _attempt(resources: Resources, a: Array, vectors: bool, again: bool) -> tuple[Any, ...]:
-    """w, the transpose of V, info, and whether any code is positive."""
+    """Solve once, and return w, the transpose of V, info, and whether any code is positive."""
     (count, n, _), temporary, device = a.shape, resources.scratch.array, resources.device
     v, w = cupy.empty(a.shape, a.dtype), cupy.empty((count, n), a.dtype.char.lower())
     info, found = cupy.empty(count, np.int32), temporary("found", (2,), np.int32)
@@ -72,7 +72,10 @@ def _attempt(resources: Resources, a: Array, vectors: bool, again: bool) -> tupl
 def _xsyev_batched(
     resources: Resources, v: Array, w: Array, info: Array, vectors: bool, clean: bool
 ) -> None:
-    """cuSOLVER 11.7.1 gives wrong vectors unless its workspace is ``clean``."""
+    """Overwrite ``v`` with its eigenvectors and ``w`` with the values, a slice at a time.
+
+    cuSOLVER 11.7.1 gives wrong vectors unless its workspace is ``clean``.
+    """
     (count, n), kind, real = w.shape, DATA_TYPE[v.dtype.char], DATA_TYPE[w.dtype.char]
     head = (
         resources.cusolver,
@@ -102,5 +105,5 @@ def _xsyev_batched(
 
 
 def _shared_bytes(n: int, dtype: np.dtype) -> int:
-    """X, and Vᴴ X."""
+    """Count the bytes of shared memory that the probes X and Vᴴ X take."""
     return (n + 1) * safeguard.PROBES * (np.finfo(dtype).dtype.itemsize + dtype.itemsize)

@@ -24,7 +24,10 @@ _ANY_DTYPE = np.dtype(np.float64)  # for the kernels that touch only integers
 def getrf(
     resources: Resources, a: Stack, pivots: Array, info: Array, keep_singular: bool = True
 ) -> None:
-    """The protocol's getrf. Without ``keep_singular``, a singular matrix only gets its code."""
+    """Overwrite ``a`` with L and U, and write its ``pivots`` and ``info``.
+
+    Without ``keep_singular``, a singular matrix only gets its code.
+    """
     device, scratch = resources.device, resources.scratch
     raw, codes, wide = pivots.data.ptr, scratch.address("codes", 4 * a.count), False
     if a.m == a.n and a.dtype.kind == "f" and routines.is_batch(a.count, a.m * a.n):

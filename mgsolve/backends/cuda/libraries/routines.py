@@ -59,7 +59,7 @@ def potrf(resources: Resources, a: Stack, info: Array) -> None:
 
 
 def getrf(resources: Resources, a: Stack, pivots: int, codes: int) -> None:
-    """``pivots`` and ``codes`` are addresses; the pivots are int64."""
+    """Factor each matrix by Xgetrf. ``pivots`` (int64) and ``codes`` are addresses."""
     kind, steps = DATA_TYPE[a.dtype.char], min(a.m, a.n)
 
     def factor(lane: Resources, i: int) -> None:
@@ -71,7 +71,7 @@ def getrf(resources: Resources, a: Stack, pivots: int, codes: int) -> None:
 
 
 def getrf_batched(resources: Resources, a: Stack, pivots: int, codes: int) -> None:
-    """Square matrices. The pivots are int32."""
+    """Factor square matrices by cuBLAS's batched LU. The pivots are int32."""
     routine = typed(cublas, "getrf_batched", a.dtype)
     for start, count, (matrices,) in _slices(resources, a):
         swaps = pivots + 4 * a.n * start
@@ -109,7 +109,7 @@ def gemm(
     transb: str,
     subtract: bool = True,
 ) -> None:
-    """c −= op(a) op(b), or without ``subtract`` c = op(a) op(b)."""
+    """Subtract op(a) op(b) from ``c``, or without ``subtract`` write it there."""
     alpha, beta = (np.array(x, c.dtype) for x in ((-1, 1) if subtract else (1, 0)))
     depth = a.n if transa == "N" else a.m
     head = (
@@ -133,7 +133,7 @@ def gemm(
 
 
 def herk(resources: Resources, c: Stack, a: Stack, trans: str) -> None:
-    """c −= op(a) op(a)ᴴ, where only a real ``a`` may be transposed."""
+    """Subtract op(a) op(a)ᴴ from ``c``, where only a real ``a`` may be transposed."""
     if is_batch(c.count, c.m * c.n):
         gemm(resources, c, a, a, trans, "C" if trans == "N" else "N")  # cuBLAS has no batched herk.
         return
@@ -174,7 +174,7 @@ def _slices(resources: Resources, *stacks: Stack) -> Iterator[tuple[int, int, li
 def workspace(
     resources: Resources, device_bytes: int, host_bytes: int
 ) -> Iterator[tuple[int, ...]]:
-    """The four workspace arguments of a 64-bit routine."""
+    """Yield the four workspace arguments of a 64-bit routine."""
     device = resources.scratch.array("workspace", (max(device_bytes, 1),), np.uint8)
     host = resources.scratch.pinned("workspace", host_bytes).ctypes.data if host_bytes else 0
     yield device.data.ptr, device_bytes, host, host_bytes

@@ -40,7 +40,7 @@ _add_noise = cupy.ElementwiseKernel(
 
 
 def dithered(device: Device, a: Array) -> Array:
-    """``a`` with the same real noise each time. A column of zeros stays one."""
+    """Return ``a`` plus real noise that is the same each time. A column of zeros stays one."""
     typical = column_sums(device, a)[..., None, :] / a.shape[-2]
     return _add_noise(a, typical, float(np.finfo(a.dtype).eps), empty(a.shape, a.dtype))
 
@@ -48,7 +48,7 @@ def dithered(device: Device, a: Array) -> Array:
 def first_sound(
     resources: Resources, a: Array, attempts: Sequence[Callable[[Array], Decomposition]]
 ) -> Decomposition:
-    """Each matrix's first result that multiplies out. If none does, its code is n."""
+    """Return each matrix's first result that multiplies out. If none does, its code is n."""
     n, results = a.shape[-1], attempts[0](a)
     codes, errors = results[-1], _errors(resources, a, *results[:-1])
     for attempt in attempts[1:]:
@@ -65,7 +65,7 @@ def first_sound(
 
 
 def _errors(resources: Resources, a: Array, u: Array, s: Array, vh: Array) -> Array:
-    """Each matrix's residual and loss of orthogonality in units of n eps, estimated in O(n²)."""
+    """Estimate in O(n²) each matrix's residual and loss of orthogonality, in units of n eps."""
     count, n, _ = a.shape
     unit, size = n * np.finfo(a.dtype).eps, abs(s).max(-1)
     size = cupy.where(size == 0, 1, size)

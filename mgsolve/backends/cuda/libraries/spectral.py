@@ -19,7 +19,7 @@ _POLAR_ORDER = 256  # from here on the polar SVD is worth trying
 
 
 def heevd(resources: Resources, a: Array, vectors: bool) -> Decomposition:
-    """V, w, anything, and codes, from the lower triangles of ``a``, of shape (count, n, n)."""
+    """Return V, w, Vᴴ and codes from the lower triangles of ``a``, of shape (count, n, n)."""
     device = resources.device
     full = a + copy(device, a, part="strict").conj().swapaxes(-1, -2)
     attempts = (
@@ -30,7 +30,7 @@ def heevd(resources: Resources, a: Array, vectors: bool) -> Decomposition:
 
 
 def gesvd(resources: Resources, a: Array, vectors: bool) -> Decomposition:
-    """U, S, Vᴴ and codes of ``a``, of shape (count, n, n)."""
+    """Return U, S, Vᴴ and codes of ``a``, of shape (count, n, n)."""
     device, n = resources.device, a.shape[-1]
     attempts = [
         lambda x: _qr_iteration_svd(resources, copy(device, x), vectors),
@@ -73,7 +73,7 @@ def _qr_iteration_svd(resources: Resources, a: Array, vectors: bool) -> Decompos
 
 
 def _polar_svd(resources: Resources, a: Array) -> Decomposition:
-    """Several times as fast, but it perturbs a nearly singular matrix and still gives info 0.
+    """Call Xgesvdp, which is far faster, but perturbs a nearly singular matrix and gives info 0.
 
     It does return the size of the perturbation, and here any at all counts as a failure.
     """

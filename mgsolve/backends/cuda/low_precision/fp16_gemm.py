@@ -54,7 +54,7 @@ def _suits(device: Device, out: Array, a: Array, b: Array, transa: str) -> bool:
 def _multiply_rounded(
     resources: Resources, c: Array, a: Shared, b: Array, out: Array, ops: str, terms: int
 ) -> bool:
-    """Return False if cuBLASLt has no way to multiply them. ``c`` is column-major, or None."""
+    """Round and multiply, or return False if cuBLASLt cannot. ``c`` is column-major, or None."""
     device = resources.device
     turned = a.array if ops[0] == "N" else a.array.swapaxes(-1, -2)
     left, op_left = a.packed = a.packed or _pack(device, turned, ops[0], terms, True)
@@ -64,7 +64,10 @@ def _multiply_rounded(
 
 
 def _pack(device: Device, x: Array, op: str, terms: int, left: bool) -> tuple[Stack, str]:
-    """``x``, whose last axis is summed over, or with "T" its transpose, as suits its layout."""
+    """Round ``x``, whose last axis is summed over, to ``terms`` float16 for each entry.
+
+    The result comes with "N", or is transposed and comes with "T", as suits the layout of ``x``.
+    """
     given, parts = Stack(x), 2 if x.dtype.kind == "c" else 1
     spread = parts if left else 1
     outer, depth = given.m * spread, given.n * parts * terms
@@ -89,7 +92,7 @@ def _pack(device: Device, x: Array, op: str, terms: int, left: bool) -> tuple[St
 
 
 def _as_real(x: Array) -> Stack:
-    """A complex column is a real one of twice the length."""
+    """View each complex column as a real one of twice the length."""
     stack = Stack(x)
     if x.dtype.kind == "c":
         stack.dtype, stack.m, stack.across = np.dtype(np.float32), 2 * stack.m, 2 * stack.across

@@ -23,7 +23,10 @@ _FP16_WIDTH = 512  # Narrower products are quicker without rounding.
 
 
 def getrf(resources: Resources, a: Array, out: Array) -> Array:
-    """The protocol's ``low_precision_getrf``."""
+    """Write a low-precision L and U of ``a`` to ``out``, and return the order of its rows.
+
+    It is None, with nothing done, if the kernel does not take this panel or this GPU.
+    """
     device, (m, n), width = resources.device, a.shape[-2:], ROW_BYTES // a.itemsize
     blocks = -(-m // THREADS)
     fits = blocks <= min(device.multiprocessor_count, THREADS)
@@ -57,7 +60,7 @@ def getrf(resources: Resources, a: Array, out: Array) -> Array:
 
 
 def _halvings(first: int, last: int, width: int) -> Iterator[tuple[int, int, int]]:
-    """Each run of columns with its middle, between its halves. The narrowest have no left half."""
+    """Yield each run of columns and its middle, between its halves. The narrowest have no left."""
     middle = first + (last - first) // width // 2 * width
     if middle > first:
         yield from _halvings(first, middle, width)

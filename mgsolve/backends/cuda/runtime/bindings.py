@@ -31,7 +31,7 @@ _CUPY_ERRORS = (
 
 
 def typed(library: Any, routine: str, dtype: np.dtype) -> Callable[..., Any]:
-    """The s, d, c or z form of a routine."""
+    """Look up the s, d, c or z form of a routine."""
     return getattr(library, _PREFIX[dtype.char] + routine)
 
 
@@ -52,7 +52,7 @@ def create(routine: Callable[[], int]) -> int:
 
 
 def supports(routine: Callable[..., object], *arguments: Any) -> bool:
-    """As ``call``, but False if the library answers that it has no way to do this."""
+    """Call a library, and return False if it answers that it has no way to do this."""
     try:
         call(routine, *arguments)
     except DeviceError as error:
@@ -86,7 +86,7 @@ def _current_gpu() -> str:
 
 
 def versions() -> dict[str, str]:
-    """The version of each library in use, loading them all."""
+    """Return the version of each library in use, loading them all."""
     found = {
         "CUDA driver": driver.version(),
         "CuPy": cupy.__version__,

@@ -37,7 +37,7 @@ def source(template: str, dtype: np.dtype, constants: Mapping[str, int]) -> str:
 
 
 def cubin(code: str, capability: tuple[int, int]) -> bytes:
-    """``code`` compiled for a GPU of this compute capability."""
+    """Compile ``code`` for a GPU of this compute capability, or find it in the cache."""
     options = ["--std=c++17", "--device-as-default-execution-space", "--disable-warnings"]
     options += ["--gpu-architecture=sm_{}{}".format(*capability)]
     key = repr((code, options, _call(nvrtc.nvrtcVersion)))

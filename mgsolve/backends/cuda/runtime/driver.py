@@ -52,7 +52,7 @@ class Device:
 
 
 def gpus() -> tuple[Device, ...]:
-    """The GPUs visible to this process. One that is there but does not answer is an error."""
+    """List the GPUs visible to this process. One that is there but does not answer is an error."""
     return _survey()[0]
 
 
@@ -76,13 +76,13 @@ def why_no_gpu() -> str:
 
 
 def version() -> str:
-    """The newest CUDA version that the driver runs."""
+    """Return the newest CUDA version that the driver runs."""
     number = _read(ctypes.c_int, "cuDriverGetVersion")
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
 def gpu_in_use() -> Device | None:
-    """The first GPU on which this process has a CUDA context. Asking makes none."""
+    """Find the first GPU on which this process has a CUDA context. Asking makes none."""
     if "cupy" not in sys.modules or not initialized():
         return None
     with suppress(DeviceError):
@@ -95,7 +95,7 @@ def gpu_in_use() -> Device | None:
 
 
 def fault() -> str:
-    """The error that has broken this process's CUDA context for good, if one has."""
+    """Name the error that has broken this process's CUDA context for good, if one has."""
     if not (gpu := gpu_in_use()):
         return ""
     library, context = _library(), ctypes.c_void_p()
@@ -109,7 +109,7 @@ def fault() -> str:
 
 
 def ordinal_of_stream(stream: int) -> int:
-    """The GPU to which a stream made by another library belongs."""
+    """Find the GPU to which a stream made by another library belongs."""
     library, context = _library(), ctypes.c_void_p()
     _check("cuStreamGetCtx", library.cuStreamGetCtx(ctypes.c_void_p(stream), ctypes.byref(context)))
     _check("cuCtxPushCurrent", library.cuCtxPushCurrent_v2(context))
@@ -169,7 +169,7 @@ def _primary_context(gpu: Device) -> Iterator[None]:
 
 
 def missing_package(call: str, cause: str, gpu: Device | None = None) -> DeviceError:
-    """The error for a library that is absent or does not suit, with what to install."""
+    """Make the error for a library that is absent or does not suit, with what to install."""
     major = int(version().partition(".")[0])
     old = any(x.compute_capability < _OLDEST_FOR_CUDA_13 for x in gpus())
     remedy = f"Install mgsolve with its cuda{12 if old or major < 13 else 13} extra"

@@ -40,7 +40,7 @@ def _kernel(name: str, dtype: np.dtype, ordinal: int, **constants: int) -> Funct
 
 
 def most_blocks(device: Device, threads: int) -> int:
-    """Kernels loop over the grid, so it need be no more than a few times what the GPU holds."""
+    """Bound the grid at a few times what the GPU holds, which is enough, since kernels loop."""
     return _WAVES * device.multiprocessor_count * (device.max_threads_per_multiprocessor // threads)
 
 
@@ -54,7 +54,7 @@ def suits_one_block(a: Stack) -> bool:
 
 
 def block_per_matrix(device: Device, a: Stack) -> dict[str, Any]:
-    """``launch``'s options for such a kernel."""
+    """Return ``launch``'s options for a kernel that gives each matrix a block."""
     threads = device.warp_size if a.m * a.n <= 1024 else block_size(device)
     return {"items": a.count, "per_block": 1, "threads": threads}
 
@@ -96,7 +96,7 @@ def start(
     arguments: tuple[Any, ...],
     together: bool = False,
 ) -> None:
-    """Every argument is made of 64-bit words: a Stack is a View, and None a null pointer.
+    """Start a kernel whose arguments are 64-bit words: a Stack is a View, and None is null.
 
     CuPy's own launch takes longer to pass a few Views than a kernel takes for a million matrices.
     """

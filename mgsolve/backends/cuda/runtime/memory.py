@@ -26,7 +26,7 @@ def free_shared_caches() -> None:
 
 
 def from_other_gpu(array: Array) -> Array:
-    """A copy on the current GPU, made once the array's own GPU has finished all its work."""
+    """Copy an array to the current GPU, once its own GPU has finished all its work."""
     # The allocator in force may be a Borrower, which serves only the current GPU.
     pool = cupy.get_default_memory_pool()
     with array.device as source, cupy.cuda.using_allocator(pool.malloc):
@@ -60,14 +60,14 @@ class Scratch:
         return self.device(name, nbytes).data.ptr
 
     def array(self, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
-        """A temporary array. One too large to keep for the next call comes from the pool."""
+        """Return a temporary array. One too large to keep for the next call comes from the pool."""
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         if nbytes > KEPT_BYTES:
             return cupy.empty(shape, dtype)
         return cupy.ndarray(shape, dtype, self.device(name, nbytes).data)
 
     def pinned(self, name: str, nbytes: int, insist: bool = False) -> Array:
-        """Page-locked bytes, or without ``insist`` plain ones if the driver will lock no more."""
+        """Return page-locked bytes, or without ``insist`` plain ones if no more can be locked."""
         return self._get(("pinned", name), nbytes, functools.partial(_pinned, insist=insist))
 
     def clear(self) -> None:

@@ -39,7 +39,7 @@ class _Memory(ctypes.Structure):
 
 
 def visible(names: str | None = None) -> list[Gpu]:
-    """The GPUs in ``names``, or in CUDA_VISIBLE_DEVICES. As for CUDA, a bad name ends the list."""
+    """List the GPUs in ``names`` or CUDA_VISIBLE_DEVICES. As for CUDA, a bad name ends the list."""
     names = os.environ.get("CUDA_VISIBLE_DEVICES") if names is None else names
     if names in ("", "-1"):
         return []
@@ -65,7 +65,7 @@ def visible(names: str | None = None) -> list[Gpu]:
 
 
 def installed_memory() -> list[int]:
-    """The bytes on each whole card, with those that the driver keeps for itself."""
+    """Count the bytes on each whole card, with those that the driver keeps for itself."""
     return [card.installed for card in _cards()]
 
 
@@ -118,7 +118,7 @@ def _describe(handle: ctypes.c_void_p) -> tuple[Gpu, int]:
 
 
 def _call(call: str, *arguments: Any, absent: int | None = None) -> bool:
-    """False if NVML answers with the status ``absent``."""
+    """Call NVML, and return False if it answers with the status ``absent``."""
     status = getattr(_library(), call)(*arguments)
     if status != absent:
         _check(call, status)

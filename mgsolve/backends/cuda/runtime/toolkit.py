@@ -12,7 +12,7 @@ _PACKAGES = {"nvidia-cusolver-cu12": 12, "nvidia-cusolver": 12, "cuda-bindings":
 
 @functools.cache
 def largest_order() -> int | None:
-    """The largest n that cuSOLVER takes in one eigh or SVD, or None for any."""
+    """Return the largest n that cuSOLVER takes in one eigh or SVD, or None for any."""
     for name, major in _PACKAGES.items():
         for package in metadata.distributions(name=name):
             return _CUDA_12_ORDER if int(package.version.partition(".")[0]) < major else None

@@ -1,6 +1,6 @@
 """Time the fused kernels in several shapes, and the libraries, and write the table of the fastest.
 
-python -m benchmarks.tune --output mgsolve/backends/cuda/choices.csv
+python -m benchmarks.tune --output mgsolve/backends/cuda/fused/choices.csv
 """
 
 import argparse
@@ -14,8 +14,10 @@ import numpy as np
 
 import mgsolve as mg
 from benchmarks.stack_cases import ROUTINES, batch, check, operands
-from mgsolve.backends.cuda import choices, compiler
-from mgsolve.backends.cuda.choices import Shape
+from mgsolve.backends import select
+from mgsolve.backends.cuda.fused import choices
+from mgsolve.backends.cuda.fused.choices import Shape
+from mgsolve.backends.cuda.runtime import compiler
 
 SIZES = 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256
 DTYPES = "float32", "float64", "complex64", "complex128"
@@ -56,7 +58,7 @@ def build(routine, dtype, n, shape, capability, shared_bytes):
     own = {"WIDTH": 1} if routine in ("solve", "substitute") else {}
     own |= {"VECTORS": True} if routine in ("qr", "eigh", "svd") else {}
     constants = choices.constants(shape, n, n, shared_bytes) | own
-    compiler.cubin(compiler.source(routine, np.dtype(dtype), constants), capability)
+    compiler.cubin(compiler.source(f"fused/{routine}", np.dtype(dtype), constants), capability)
 
 
 def substitute(lower, b):
@@ -64,14 +66,14 @@ def substitute(lower, b):
     from mgsolve.algorithms.dispatch import solve_cholesky
     from mgsolve.flow.tiles import Tiles
 
-    factor, backend = CholeskyFactors(Tiles.whole(lower), None, None), mg.Context.current()._backend
+    factor, backend = CholeskyFactors(Tiles.whole(lower), None, None), select("gpu")
     return *backend.run(lambda: solve_cholesky(factor, [b]), wait=False), None
 
 
 def nanoseconds(routine, given, shape):
     import cupy
 
-    from mgsolve.backends.cuda import teams
+    from mgsolve.backends.cuda.fused import teams
 
     choices.table()[routine, given[0].dtype.name] = {given[0].shape[-1]: shape}
     teams.load.cache_clear()

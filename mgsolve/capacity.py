@@ -8,7 +8,7 @@ from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
 from mgsolve import settings
-from mgsolve.backends.cuda import toolkit
+from mgsolve.backends.cuda.runtime import toolkit
 from mgsolve.survey import DEVICE_TARGET, card, survey
 
 _HOST_TARGET = 0.6  # the share of the host's memory from which a worker spills by default

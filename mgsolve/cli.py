@@ -10,8 +10,8 @@ import dask
 from dask.utils import format_bytes
 
 from mgsolve import demo
-from mgsolve.backends.cuda import driver
-from mgsolve.backends.cuda.context import load_bindings
+from mgsolve.backends.cuda.runtime import driver
+from mgsolve.backends.cuda.runtime.loader import load_bindings
 from mgsolve.errors import DeviceError
 from mgsolve.runtime.inventory import try_out
 

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from distributed import Client
 from tornado.ioloop import PeriodicCallback
 
-from mgsolve.backends.cuda import driver, nvml, toolkit
+from mgsolve.backends.cuda.runtime import driver, nvml, toolkit
 from mgsolve.errors import DeviceError
 
 DEVICE_TARGET = 0.8

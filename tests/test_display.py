@@ -12,7 +12,7 @@ import pytest
 from distributed import Event, get_task_stream, wait
 
 import mgsolve as mg
-from mgsolve.backends.cuda.driver import Device
+from mgsolve.backends.cuda.runtime.driver import Device
 from mgsolve.runtime import progress
 from mgsolve.runtime.meter import Reading
 from tests.clusters import in_grid_order, lazy_matrix, placed, until

@@ -11,7 +11,7 @@ from distributed import Event, get_task_stream, wait
 from numpy.testing import assert_array_equal
 
 import mgsolve as mg
-from mgsolve.backends.cuda import driver
+from mgsolve.backends.cuda.runtime import driver
 from scheduler_plugins.keys import Place
 from tests.clusters import doom, host_cluster, in_grid_order, lazy_matrix, placed, until
 from tests.matrices import gaussian, tiles

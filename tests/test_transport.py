@@ -7,7 +7,7 @@ import dask.array as da
 import pytest
 
 import mgsolve as mg
-from mgsolve.backends.cuda import nvml
+from mgsolve.backends.cuda.runtime import nvml
 from mgsolve.capacity import Capacity
 from mgsolve.plan import limits
 from mgsolve.runtime import clusters, transport

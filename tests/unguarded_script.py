@@ -4,7 +4,7 @@ import numpy as np
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
 import mgsolve as mg
-from mgsolve.backends.cuda import driver
+from mgsolve.backends.cuda.runtime import driver
 from tests.fake_driver import LARGE, SMALL, Machine
 
 machine = Machine(LARGE, SMALL).install()

@@ -1,7 +1,7 @@
 """Exact scalings that keep the arithmetic away from underflow and overflow.
 
 As in LAPACK's drivers, the safe range leaves a margin of one mantissa at each end of the dtype's
-range. ``templates/safe_range.cu`` has the same rule for the GPU's kernels.
+range. ``cuda/include/safe_range.cuh`` has the same rule for the GPU's kernels.
 """
 
 from typing import Any

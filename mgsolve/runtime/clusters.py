@@ -14,7 +14,7 @@ from distributed.core import Status
 
 import scheduler_plugins
 from mgsolve import settings, survey
-from mgsolve.backends.cuda import driver, nvml
+from mgsolve.backends.cuda.runtime import driver, nvml
 from mgsolve.runtime import transport
 from mgsolve.runtime.hooks import client as hooks
 from mgsolve.runtime.hooks import report

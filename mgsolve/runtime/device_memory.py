@@ -6,7 +6,7 @@ import cupy
 from distributed import Worker
 
 from mgsolve import survey
-from mgsolve.backends.cuda.memory import CACHES
+from mgsolve.backends.cuda.runtime.memory import CACHES
 from mgsolve.runtime import pinned
 from mgsolve.runtime.hooks import worker as hooks
 

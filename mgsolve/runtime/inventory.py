@@ -7,8 +7,8 @@ from dask.utils import format_bytes
 from distributed import Client
 
 from mgsolve import display
-from mgsolve.backends.cuda import driver
-from mgsolve.backends.cuda.context import load_bindings
+from mgsolve.backends.cuda.runtime import driver
+from mgsolve.backends.cuda.runtime.loader import load_bindings
 from mgsolve.capacity import current_client
 from mgsolve.errors import DeviceError
 
@@ -70,7 +70,7 @@ def try_out(gpu: driver.Device) -> None:
         bindings.versions()
     except DeviceError as error:
         raise driver.missing_package(error.call, error.status, gpu) from None
-    from mgsolve.backends.cuda import compiler
+    from mgsolve.backends.cuda.runtime import compiler
 
     compiler.require_support(gpu)
     driver.run_once(gpu, compiler.cubin(_TRIAL, gpu.compute_capability), "trial")

@@ -9,7 +9,7 @@ from typing import Any
 from distributed import Worker, WorkerPlugin
 from tornado.ioloop import PeriodicCallback
 
-from mgsolve.backends.cuda import driver
+from mgsolve.backends.cuda.runtime import driver
 from mgsolve.errors import DeviceError
 from mgsolve.runtime import pinned, serializer
 from mgsolve.runtime.hooks import report

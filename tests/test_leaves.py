@@ -14,8 +14,8 @@ from tests.matrices import adjoint, cholesky_ratio, gaussian, host, lu_ratio, op
 @pytest.fixture
 def leaf(device, monkeypatch):
     """The GPU's own size. The host has none, and gets a small one."""
-    monkeypatch.setattr(HOST, "leaf", 8)
-    return select(device).leaf
+    monkeypatch.setattr(HOST, "diag_block", 8)
+    return select(device).diag_block
 
 
 def on(device, work, *arrays):
@@ -77,7 +77,7 @@ def test_whole_inverses(device, leaf, dtype):
 @pytest.mark.parametrize("shape", [(128, 128), (1000, 384), (5001, 1024), (30_000, 256)])
 def test_the_rough_panel(cupy, dtype, shape):
     def work(a):
-        return (out := backend.empty(a.shape, a.dtype)), backend.rough_getrf(a, out)
+        return (out := backend.empty(a.shape, a.dtype)), backend.low_precision_getrf(a, out)
 
     a, backend = gaussian(shape, dtype), select("gpu")
     lu, order = map(host, on("gpu", work, a))

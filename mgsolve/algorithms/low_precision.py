@@ -84,7 +84,7 @@ def low_precision_getrf(column: Array, start: int, last: bool) -> tuple[Array, .
     """The results of ``getrf``, by the back end's quicker way if it has one. That has no pivots."""
     backend = backend_of(column)
     panel = backend.empty(column.shape, column.dtype)
-    order = backend.rough_getrf(column[..., start:, :], panel[..., start:, :])
+    order = backend.low_precision_getrf(column[..., start:, :], panel[..., start:, :])
     if order is None:
         del panel
         return columns.getrf(column, start, last)
@@ -100,7 +100,7 @@ def _multipliers(panel: Value, top: int) -> Value:
 def _invert_cholesky(a: Array, out: Array, info: Array) -> None:
     """Put L⁻¹ in the zeros ``out``, by halving ``a`` until it is small."""
     backend, half = backend_of(a), a.shape[-1] // 32 * 16
-    if not backend.leaf or a.shape[-1] <= FEWEST_BLOCKS * backend.leaf:
+    if not backend.diag_block or a.shape[-1] <= FEWEST_BLOCKS * backend.diag_block:
         backend.potrf(factor := backend.copy(a, part="hermitian"), info)
         backend.copy(invert_whole(factor), out=out)
         return

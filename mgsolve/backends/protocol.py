@@ -39,7 +39,7 @@ class Backend(Protocol):
     reflector_block: int
     """How many Householder reflectors are best applied at once."""
 
-    leaf: int
+    diag_block: int
     """The side of the diagonal blocks by whose inverses a triangular solve is fastest, or 0."""
 
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
@@ -109,10 +109,11 @@ class Backend(Protocol):
         A singular matrix is factored to the end. One marked NOT_FINITE gets no swaps.
         """
 
-    def rough_getrf(self, a: Array, out: Array) -> Array:
-        """Write a rough L and U of the single-precision ``a`` to ``out``, and return its row order.
+    def low_precision_getrf(self, a: Array, out: Array) -> Array:
+        """Write the single-precision ``a``'s L and U to ``out``, and return its row order.
 
-        It is None, with nothing done, if ``getrf`` is as quick. A zero pivot gives inf or NaN.
+        Its products may be in float16, and a zero pivot gives inf or NaN. The result is None, with
+        nothing done, if ``getrf`` is as quick.
         """
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
@@ -121,7 +122,7 @@ class Backend(Protocol):
     def geqrf(self, a: Array) -> Array:
         """Overwrite the m×n ``a`` with R and the reflectors, and return their min(m, n) factors."""
 
-    def shorten(self, ab: Array, n: int) -> Array:
+    def streaming_tsqr(self, ab: Array, n: int) -> Array:
         """One least-squares problem, with A in its first n columns, in fewer rows if that is quick.
 
         The result has the same solutions and residuals, and its A the same singular values.

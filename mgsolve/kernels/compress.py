@@ -69,7 +69,7 @@ def _compress_in_range(ab: Array, scales: Array, n: int) -> Problem:
 
 def _compress(ab: Array, n: int) -> Array:
     backend, info = backend_of(ab), no_failures(ab)
-    ab, xp = backend.shorten(ab, n), backend.xp
+    ab, xp = backend.streaming_tsqr(ab, n), backend.xp
     panel, _, blocks = geqrf(backend.copy(ab[:, :n], info=info), 0)
     r, y = upper(panel, 0, n), reflect(ab[:, n:], panel, blocks, 0, "C")
     backend.blank(r, info)

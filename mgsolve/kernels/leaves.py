@@ -45,7 +45,7 @@ def invert_whole(a: Array) -> Array:
         return _inverse(a)
     backend = backend_of(a)
     out = backend.xp.zeros(a.shape, a.dtype).T
-    backend.copy(_inverse(blocks), out=_diagonal_blocks(out, backend.leaf))
+    backend.copy(_inverse(blocks), out=_diagonal_blocks(out, backend.diag_block))
     with math_mode(MathMode.NATIVE):
         _join_inverses(a, out)
     return out
@@ -54,7 +54,7 @@ def invert_whole(a: Array) -> Array:
 def _join_inverses(a: Array, out: Array) -> None:
     """Complete the inverse in ``out``, which has those of the leaves."""
     backend = backend_of(a)
-    if half := len(a) // backend.leaf // 2 * backend.leaf:
+    if half := len(a) // backend.diag_block // 2 * backend.diag_block:
         upper, lower = slice(half), slice(half, None)
         for own in upper, lower:
             _join_inverses(a[own, own], out[own, own])
@@ -63,7 +63,7 @@ def _join_inverses(a: Array, out: Array) -> None:
 
 
 def _leaves(a: Array, part: Part) -> Array:
-    backend, n, size = backend_of(a), a.shape[-1], backend_of(a).leaf
+    backend, n, size = backend_of(a), a.shape[-1], backend_of(a).diag_block
     if not size or a.shape != (n, n) or n < FEWEST_BLOCKS * size or n % size:
         return None
     return backend.copy(_diagonal_blocks(a, size), part=part)

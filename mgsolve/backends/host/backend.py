@@ -15,7 +15,7 @@ from mgsolve.errors import NOT_FINITE
 class HostBackend:
     xp: Any = np
     reflector_block = 128
-    leaf = 0
+    diag_block = 0
 
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         # A failed matrix travels on as NaN and inf beside the others; `info` reports it.
@@ -107,7 +107,7 @@ class HostBackend:
         pivots[info.ravel() == NOT_FINITE] = np.arange(steps)
         return pivots.reshape(*info.shape, steps)
 
-    def rough_getrf(self, a: Array, out: Array) -> Array:
+    def low_precision_getrf(self, a: Array, out: Array) -> Array:
         return None
 
     def gesv(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
@@ -136,7 +136,7 @@ class HostBackend:
                 matrix[...], factors[...], _, _ = geqrf(matrix, lwork, overwrite_a=True)
         return tau
 
-    def shorten(self, ab: Array, n: int) -> Array:
+    def streaming_tsqr(self, ab: Array, n: int) -> Array:
         return ab
 
     def heevd(self, a: Array, info: Array, vectors: bool) -> Array:

@@ -9,7 +9,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.utils import format_bytes
 
 from mgsolve import display
-from mgsolve.plan.factors import watch
+from mgsolve.plan.planner import watch
 from mgsolve.plan.variants import Tiling
 from mgsolve.runtime.homes import tile_map
 

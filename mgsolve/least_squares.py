@@ -7,10 +7,10 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands
-from mgsolve.factors.compressed import fit_in_one_pass
-from mgsolve.factors.cutoffs import count_above, numpys_cutoff, relative_cutoff
-from mgsolve.factors.missing import each_column_alone
+from mgsolve.cutoffs import count_above, numpys_cutoff, relative_cutoff
 from mgsolve.factors.svd import DoubleSVD, SingularValues
+from mgsolve.solvers.missing import each_column_alone
+from mgsolve.solvers.one_pass import fit_in_one_pass
 
 _UNSET: Any = object()
 _DOUBLE = np.dtype(np.float64)

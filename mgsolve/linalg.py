@@ -17,7 +17,7 @@ from mgsolve.factors.polar import Polar
 from mgsolve.factors.qr import QR, RawQR, ReducedQR
 from mgsolve.factors.svd import SVD, ReducedSVD, SingularValues
 from mgsolve.factors.truncated import Truncated
-from mgsolve.systems import solve_general, solve_mixed, solve_triangle
+from mgsolve.solvers.square import solve_general, solve_mixed, solve_triangle
 
 
 class QRResult(NamedTuple):

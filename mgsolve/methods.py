@@ -4,21 +4,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mgsolve.algorithms import (
-    dispatch,
-    eigh_divided,
-    mixed,
-    qr,
-    qr_tree,
-    svd_divided,
-    triangular,
-    truncated,
-)
-from mgsolve.algorithms import eigh as one_call_eigh
-from mgsolve.algorithms import polar as qdwh_polar
-from mgsolve.algorithms import svd as one_call_svd
-from mgsolve.algorithms.banded import Banding
-from mgsolve.algorithms.split import Division
+from mgsolve.algorithms import dispatch, triangular
+from mgsolve.algorithms.qr import operations as qr
+from mgsolve.algorithms.qr import tsqr
+from mgsolve.algorithms.refinement import mixed
+from mgsolve.algorithms.refinement.column_groups import Banding
+from mgsolve.algorithms.spectral import eigh as one_call_eigh
+from mgsolve.algorithms.spectral import polar as qdwh_polar
+from mgsolve.algorithms.spectral import qdwh_eig, qdwh_svd, truncated
+from mgsolve.algorithms.spectral import svd as one_call_svd
+from mgsolve.algorithms.spectral.split import Division
 from mgsolve.flow.tiles import Structure
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.variants import (
@@ -37,7 +32,7 @@ _HERMITIAN = Storage(Tiling.SQUARES, Structure.HERMITIAN)
 _COLUMNS = Storage(Tiling.COLUMNS)
 
 _BLOCKED_QR = Variant("blocked", _COLUMNS, qr.factor_blocked, Cost(4, (2, 5 / 2, 1 / 2), (4, 2)))
-_TSQR = Variant("tree", Storage(Tiling.ROWS), qr_tree.factor, Cost(4, (0, 7), (0, 7)))
+_TSQR = Variant("tree", Storage(Tiling.ROWS), tsqr.factor, Cost(4, (0, 7), (0, 7)))
 _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
 
 # cuSOLVER's workspace is four times the matrix for eigenvectors, and more for the SVD. The rest is
@@ -88,9 +83,7 @@ def eigh(n: int, generalized: bool, vectors: bool, subset: tuple[int, int]) -> M
     workspace = _GENERALIZED_WORKSPACE if generalized else _EIGH_WORKSPACE
     calls = one_call(partial(one_call_eigh.factor, **options), workspace, Structure.HERMITIAN, True)
     cost = replace(_SPLIT, steering=Steering(16, _RECURSION))
-    divided = Variant(
-        "steered", _HERMITIAN, partial(eigh_divided.factor, **options), cost, _division
-    )
+    divided = Variant("steered", _HERMITIAN, partial(qdwh_eig.factor, **options), cost, _division)
     cause = "has eigenvalues that did not converge (code {})"
     if generalized:
         cause = (
@@ -105,14 +98,14 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
     calls: tuple[Variant, ...]
     if tall:
         tree, tiled = _svd_after(_TSQR, vectors), _svd_after(_BLOCKED_QR, vectors)
-        fused = partial(dispatch.factor_reduced_svd, vectors=vectors) if reduced else None
+        fused = partial(one_call_svd.factor_reduced, vectors=vectors) if reduced else None
         calls = batched(tiled, fused), tree, tiled
     else:
         structure = Structure.HERMITIAN if hermitian else Structure.GENERAL
         square = partial(one_call_svd.factor_square, vectors=vectors)
         calls = one_call(square, _SVD_WORKSPACE, structure, eigensolver=True)
     cost = replace(_BLOCKED_QR.cost, factor_tasks=_PRODUCTS, steering=Steering(12, _RECURSION))
-    algorithm = partial(svd_divided.factor, vectors=vectors, hermitian=hermitian)
+    algorithm = partial(qdwh_svd.factor, vectors=vectors, hermitian=hermitian)
     divided = Variant("steered", _COLUMNS, algorithm, cost, _division)
     return Method((*calls, divided), "has singular values that did not converge (code {})")
 

@@ -9,7 +9,8 @@ from distributed import get_task_stream, wait
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
-from mgsolve.algorithms import dense, eigh_divided, qdwh, split
+from mgsolve.algorithms import pblas
+from mgsolve.algorithms.spectral import qdwh, qdwh_eig, split
 from tests.clusters import doom, in_grid_order, until
 from tests.matrices import (
     adjoint,
@@ -71,7 +72,7 @@ def test_values_alone_and_the_hermitian_svd(device, dtype):
 @pytest.mark.parametrize("rotated", [False, True])
 def test_a_shift_that_lands_on_an_eigenvalue(device, monkeypatch, values, rotated):
     def on_the_median(A, *_):
-        w = np.linalg.eigvalsh(host(dense.regrid(A, (0, 12), (0, 12))[0, 0]).reshape(12, 12))
+        w = np.linalg.eigvalsh(host(pblas.regrid(A, (0, 12), (0, 12))[0, 0]).reshape(12, 12))
         shifts.append(w[6])
         return float(w[6]), float(abs(w - w[6]).max())
 
@@ -95,12 +96,12 @@ def test_a_split_that_leaves_too_much_out_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("subset", [(0, 2), (17, 25), (39, 39)])
 def test_a_subset_skips_the_halves_that_it_does_not_need(device, monkeypatch, subset):
-    def counted(A, *rest, leaf=eigh_divided._leaf):
+    def counted(A, *rest, leaf=qdwh_eig._leaf):
         orders.append(A.rows[-1])
         return leaf(A, *rest)
 
     a, b, orders = hermitian(40, "complex128"), positive((40, 40), "complex128", 1), []
-    monkeypatch.setattr(eigh_divided, "_leaf", counted)
+    monkeypatch.setattr(qdwh_eig, "_leaf", counted)
     with tiles(10):
         w, v = results(mg.eigh(a, b=b, subset_by_index=subset))
     assert 0 < sum(orders) < 30

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import mgsolve as mg
-from mgsolve.algorithms.low_precision import inverse_potrf
+from mgsolve.algorithms.refinement.low_precision import inverse_potrf
 from mgsolve.backends import HOST, select
 from mgsolve.backends.math_mode import MathMode, math_mode
-from mgsolve.kernels.leaves import invert_leaves, invert_whole, solve_by_leaves
+from mgsolve.kernels.diag_inverses import invert_leaves, invert_whole, solve_by_leaves
 from tests.matrices import adjoint, cholesky_ratio, gaussian, host, lu_ratio, op, positive, tiles
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import mgsolve as mg
 from mgsolve.capacity import Capacity
 from mgsolve.flow.tasks import TaskWriter
-from mgsolve.plan.factors import watch
+from mgsolve.plan.planner import watch
 from tests.matrices import gaussian, positive, solve_ratio, tiles
 
 
@@ -171,7 +171,7 @@ def workers(monkeypatch):
 
     def change(**fields):
         found = replace(Capacity(1, 1, False, None), **fields)
-        monkeypatch.setattr("mgsolve.plan.factors.capacity", lambda *_, **__: found)
+        monkeypatch.setattr("mgsolve.plan.planner.capacity", lambda *_, **__: found)
 
     return change
 

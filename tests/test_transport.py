@@ -70,7 +70,7 @@ def test_peers_keep_a_sixteenth_of_a_gpu_mapped_at_most(monkeypatch, given, befo
 def test_a_large_job_over_tcp_warns_once(monkeypatch):
     def on(slow_links):
         workers = Capacity(2, 2, True, 80 << 30, 64 << 30, slow_links)
-        monkeypatch.setattr("mgsolve.plan.factors.capacity", lambda *_, **__: workers)
+        monkeypatch.setattr("mgsolve.plan.planner.capacity", lambda *_, **__: workers)
 
     limits._warn_of_tcp.cache_clear()
     large = da.empty((20_000, 20_000), chunks=5000)

@@ -27,7 +27,7 @@ class Step:
 def planning_for(workers, memory=1 << 50):
     """By default memory is no limit, so that one GPU can be the measure of many."""
     capacity = Capacity(workers, 2, True, memory, int(0.8 * memory))
-    return patch("mgsolve.plan.factors.capacity", lambda *_, **__: capacity)
+    return patch("mgsolve.plan.planner.capacity", lambda *_, **__: capacity)
 
 
 def sources(node):

@@ -9,21 +9,21 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from mgsolve.algorithms import cholesky, lu, qr, safe_range, svd, triangular
+from mgsolve.algorithms import cholesky, lu, safe_range, triangular
 from mgsolve.algorithms.cholesky import CholeskyFactors
 from mgsolve.algorithms.factored import norm, parts
 from mgsolve.algorithms.lu import LUFactors
+from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.triangular import TriangularFactors
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.kernels.fused import try_fused
 from mgsolve.kernels.safe_range import retried
-from mgsolve.kernels.spectral import largest_values
 
 
 def factor_cholesky(A: Tiles, in_range: bool = False) -> CholeskyFactors:
     """A's Cholesky factor. ``in_range`` says that A is known to need no scaling."""
-    fused, scales = _factor_fused("cholesky", A, None if in_range else itemgetter(-1), kept=True)
+    fused, scales = factor_fused("cholesky", A, None if in_range else itemgetter(-1), kept=True)
     if not fused:
         return cholesky.factor(A, *((norm(A), None) if in_range else safe_range.scale_definite(A)))
     A[0, 0], info, anorm = fused
@@ -40,7 +40,7 @@ def factor_lu(A: Tiles, in_range: bool = False) -> LUFactors:
 
 def fused_lu(A: Tiles, in_range: bool) -> LUFactors | None:
     """The same by a fused kernel, or None if there is none for A."""
-    fused, scales = _factor_fused("lu", A, None if in_range else itemgetter(-1), kept=True)
+    fused, scales = factor_fused("lu", A, None if in_range else itemgetter(-1), kept=True)
     if not fused:
         return None
     A[0, 0], ipiv, info, permutation, anorm = fused
@@ -53,15 +53,6 @@ def factor_reduced_qr(A: Tiles) -> qr.ExplicitQRFactors | qr.HouseholderFactors:
         return qr.factor_blocked(A)
     (Q, R, info), m, n = fused, A.rows[-1], A.columns[-1]
     return qr.ExplicitQRFactors(A.holding(Q, m, min(m, n)), A.holding(R, min(m, n), n), info)
-
-
-def factor_reduced_svd(A: Tiles, vectors: bool) -> svd.SVDFactors:
-    """The SVD of a tall A, of which only S, Vᴴ and the reduced U will be read."""
-    fused, scales = _factor_fused("svd", A, largest_values, vectors=vectors)
-    if not fused:
-        return svd.factor_tall(A, vectors, qr.factor_blocked)
-    U, S, Vh, info = fused
-    return svd.explicit(A, vectors, U, S, Vh, info, scales)
 
 
 def solve_cholesky(F: CholeskyFactors, B: list[Value]) -> list[Value]:
@@ -111,7 +102,7 @@ def _fused(routine: str, A: Tiles, *operands: Value, **options: Any) -> Any:
     return try_fused(routine, A[0, 0], *operands, **options) if len(A.values) == 1 else None
 
 
-def _factor_fused(routine: str, A: Tiles, anorm: Any, **options: Any) -> tuple[Any, Value]:
+def factor_fused(routine: str, A: Tiles, anorm: Any, **options: Any) -> tuple[Any, Value]:
     """A fused factorization's results or None, and the scales.
 
     ``anorm`` finds a norm among the results, by which a matrix out of range is found and factored

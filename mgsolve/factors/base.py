@@ -14,19 +14,19 @@ from dask.highlevelgraph import HighLevelGraph
 from mgsolve import checks, display, errors, operands
 from mgsolve.algorithms.factored import Solver
 from mgsolve.backends import move
-from mgsolve.factors.batched import BatchedStore
-from mgsolve.factors.blocked import BlockedStore
-from mgsolve.factors.report import Report, gather_report
-from mgsolve.factors.store import Reader, Store, Sweep
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import sizes
 from mgsolve.flow.trees import Record
-from mgsolve.kernels.gate import Gate
 from mgsolve.plan import limits
-from mgsolve.plan.factors import plan
 from mgsolve.plan.grids import most
 from mgsolve.plan.layout import ASK_FOR_LESS, Layout
+from mgsolve.plan.planner import plan
 from mgsolve.plan.variants import Method
+from mgsolve.stores.base import Reader, Store, Sweep
+from mgsolve.stores.batched import BatchedStore
+from mgsolve.stores.blocked import BlockedStore
+from mgsolve.stores.gate import Gate
+from mgsolve.stores.report import Report, gather_report
 
 
 class Factor:

@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import polar
+from mgsolve.algorithms.spectral import polar
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
 from mgsolve.plan import limits

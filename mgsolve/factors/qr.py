@@ -7,10 +7,11 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import qr, safe_range
+from mgsolve.algorithms import safe_range
+from mgsolve.algorithms.qr import operations as qr
 from mgsolve.factors.base import Factor
-from mgsolve.factors.store import Sweep
 from mgsolve.flow.retile import sizes
+from mgsolve.stores.base import Sweep
 
 
 class QR(Factor):

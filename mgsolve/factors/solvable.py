@@ -8,12 +8,13 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands
-from mgsolve.algorithms import condition, mixed, safe_range
+from mgsolve.algorithms import condition, safe_range
 from mgsolve.algorithms.factored import Solver, solve_identity
+from mgsolve.algorithms.refinement import mixed
 from mgsolve.factors.base import Factor
-from mgsolve.factors.store import Sweep
 from mgsolve.plan import limits
 from mgsolve.plan.variants import Method
+from mgsolve.stores.base import Sweep
 
 
 class Refinement(NamedTuple):

@@ -8,11 +8,12 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import safe_range, svd, svd_divided
+from mgsolve.algorithms import safe_range
+from mgsolve.algorithms.spectral import qdwh_svd, svd
+from mgsolve.cutoffs import count_above, default_cutoff, relative_cutoff
 from mgsolve.factors.base import Factor
-from mgsolve.factors.cutoffs import count_above, default_cutoff, relative_cutoff
-from mgsolve.factors.store import Sweep
 from mgsolve.flow.retile import sizes
+from mgsolve.stores.base import Sweep
 
 
 class SVD(Factor):
@@ -83,7 +84,7 @@ class SVD(Factor):
 
     @property
     def _readers(self) -> Any:
-        return svd_divided if self._layout.division else svd
+        return qdwh_svd if self._layout.division else svd
 
     def _long(self) -> da.Array:
         columns = self._layout.cut(self._layout.m if self._full else self._layout.n)

@@ -8,11 +8,11 @@ from typing import Any
 import dask.array as da
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import truncated
+from mgsolve.algorithms.spectral import truncated
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
 from mgsolve.plan import limits
-from mgsolve.plan.factors import plan
+from mgsolve.plan.planner import plan
 
 
 class Truncated(Factor):

@@ -8,7 +8,7 @@ from mgsolve.backends.math_mode import MathMode, current_mode
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
-from mgsolve.kernels.leaves import solve_by_leaves
+from mgsolve.kernels.diag_inverses import solve_by_leaves
 from mgsolve.kernels.tiles import flipped
 
 

@@ -12,7 +12,7 @@ from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.cuts import from_diagonal
-from mgsolve.kernels.leaves import invert_leaves, solve_by_leaves
+from mgsolve.kernels.diag_inverses import invert_leaves, solve_by_leaves
 from mgsolve.kernels.status import no_failures, shifted
 
 

@@ -4,7 +4,7 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
-from mgsolve.kernels.leaves import invert_leaves
+from mgsolve.kernels.diag_inverses import invert_leaves
 from mgsolve.kernels.status import first_zero, no_failures, shifted
 
 

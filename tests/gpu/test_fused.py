@@ -145,7 +145,7 @@ def test_a_chunk_takes_no_other_pass(cupy, launches, call, kernels):
 
 
 def test_the_gate_does_not_copy_what_is_already_blank(cupy, monkeypatch):
-    monkeypatch.delattr("mgsolve.kernels.gate.blanked")
+    monkeypatch.delattr("mgsolve.stores.gate.blanked")
     a = positive((3, 5, 5))
     a[1, 0, 0] = np.nan
     w, v = dask.compute(*mg.eigh(a, errors="nan"))

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from mgsolve.algorithms import dense, dispatch
+from mgsolve.algorithms import dispatch, pblas
 from mgsolve.flow.record import Value
 from mgsolve.flow.steering import now
 from mgsolve.flow.tiles import Structure, Tiles
@@ -30,8 +30,8 @@ def orthogonalize(X: Tiles, guess: float) -> Tiles | None:
     eps = float(np.finfo(X.dtype).eps)
     close = math.sqrt(eps * math.sqrt(n)) / 2
     for step in range(_MOST_STEPS):
-        G = dense.product(X, X, "NC", Structure.HERMITIAN)
-        defect = float(now(dense.frobenius(G, shift=-1)).max(initial=0))
+        G = pblas.product(X, X, "NC", Structure.HERMITIAN)
+        defect = float(now(pblas.frobenius(G, shift=-1)).max(initial=0))
         if defect <= close:
             return _newton_schulz(X, G)
         bound = math.sqrt(max(1 - defect, 0))
@@ -45,7 +45,7 @@ def orthogonalize(X: Tiles, guess: float) -> Tiles | None:
             del G
             continue
         a, b, c = _weights(max(low, _LOWEST))
-        G = dense.shifted(G, 1 / c)
+        G = pblas.shifted(G, 1 / c)
         X.values = _halley(X, G, a, b, c).values
         low = min(low * (a + b * low**2) / (1 + c * low**2), 1)
         del G
@@ -53,7 +53,7 @@ def orthogonalize(X: Tiles, guess: float) -> Tiles | None:
 
 
 def _disturbed(X: Tiles, level: float, seed: int) -> Tiles:
-    return dense.build(
+    return pblas.build(
         X.rows, X.columns, X, lambda i, j: disturb(X[i, j], level, (seed, i, j)), X.structure
     )
 
@@ -75,12 +75,12 @@ def _halley(X: Tiles, Z: Tiles, a: float, b: float, c: float) -> Tiles:
         pairs = zip(old, dispatch.solve_cholesky(F, old), strict=True)
         return [combine(x, y, times=b / c, plus=(a - b / c) / c) for x, y in pairs]
 
-    return dense.by_column(X, step, X.structure)
+    return pblas.by_column(X, step, X.structure)
 
 
 def _newton_schulz(X: Tiles, G: Tiles) -> Tiles:
     """X − (G − I) X / 2, which squares the defect and leaves little rounding of its own."""
-    Y = dense.product(dense.shifted(G, -1), X, structure=X.structure)
-    U = dense.each(X, lambda i, j: combine(X[i, j], Y[i, j], plus=-0.5))
+    Y = pblas.product(pblas.shifted(G, -1), X, structure=X.structure)
+    U = pblas.each(X, lambda i, j: combine(X[i, j], Y[i, j], plus=-0.5))
     X.values.clear()
     return U

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mgsolve.algorithms import dense, qdwh, qr, qr_columns
+from mgsolve.algorithms import pblas
 from mgsolve.algorithms.factored import norm
+from mgsolve.algorithms.qr import blocked
+from mgsolve.algorithms.qr import operations as qr
+from mgsolve.algorithms.spectral import lanczos, qdwh
 from mgsolve.flow.record import Value
 from mgsolve.flow.retile import even_edges
 from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.steering import now
 from mgsolve.flow.tiles import Structure, Tiles
-from mgsolve.kernels import lanczos
 from mgsolve.kernels.dense import combine
 from mgsolve.kernels.tiles import noise
 
@@ -33,15 +35,15 @@ def split(A: Tiles, mean: float, how: Division) -> list[tuple[Tiles, Tiles]] | N
 
     ``mean`` is that of the eigenvalues. What the split leaves out is checked.
     """
-    n, size = A.rows[-1], dense.frobenius(A)
+    n, size = A.rows[-1], pblas.frobenius(A)
     limit = (20 + 5 * math.sqrt(n)) * np.finfo(A.dtype).eps * now(size).item()
     for attempt in range(len(_PLACES)):
-        if not (bases := _bases(dense.shifted(A, -mean), size, how, attempt)):
+        if not (bases := _bases(pblas.shifted(A, -mean), size, how, attempt)):
             continue
-        images = [dense.product(A, V) for V in bases]
-        if now(dense.frobenius(dense.product(bases[1], images[0], "CN"))).item() <= limit:
+        images = [pblas.product(A, V) for V in bases]
+        if now(pblas.frobenius(pblas.product(bases[1], images[0], "CN"))).item() <= limit:
             pairs = zip(bases, images, strict=True)
-            return [(V, dense.product(V, AV, "CN", Structure.HERMITIAN)) for V, AV in pairs]
+            return [(V, pblas.product(V, AV, "CN", Structure.HERMITIAN)) for V, AV in pairs]
         del bases, images
     return None
 
@@ -55,7 +57,7 @@ def choose_shift(A: Tiles, anchor: Value, how: Division, attempt: int) -> tuple[
     n, state = A.rows[-1], None
     v = lanczos.normalize(noise(anchor, (n, 1), A.dtype, attempt))
     for _ in range(min(max(n // 4, 2), _LANCZOS_STEPS)):
-        image = dense.product(A, dense.in_rows(v, A, 1), thin=how.schedule.workers > 1)
+        image = pblas.product(A, pblas.in_rows(v, A, 1), thin=how.schedule.workers > 1)
         state = lanczos.extend(state, v, *image.values.values())
         v = lanczos.following(state)
     small = now(lanczos.projection(state))
@@ -69,10 +71,10 @@ def choose_shift(A: Tiles, anchor: Value, how: Division, attempt: int) -> tuple[
 def _bases(A: Tiles, anchor: Value, how: Division, attempt: int) -> list[Tiles] | None:
     n, (shift, radius) = A.rows[-1], choose_shift(A, anchor, how, attempt)
     scale = 1 / (1.05 * radius)
-    X = dense.each(A, lambda i, j: combine(A[i, j], times=scale, shift=-shift * scale * (i == j)))
+    X = pblas.each(A, lambda i, j: combine(A[i, j], times=scale, shift=-shift * scale * (i == j)))
     if not (sign := qdwh.orthogonalize(X, guess=0.02 / n)):
         return None
-    below = round((n - now(dense.trace(sign)).item()) / 2)
+    below = round((n - now(pblas.trace(sign)).item()) / 2)
     if not 0 < below < n:
         return None
     # Two steps of subspace iteration find the smaller subspace. The rest of Q spans the other.
@@ -85,20 +87,20 @@ def _bases(A: Tiles, anchor: Value, how: Division, attempt: int) -> list[Tiles] 
         shape = A.rows[i + 1] - A.rows[i], small[j + 1] - small[j]
         return noise(anchor, shape, A.dtype, (attempt, i, j, 1))
 
-    F = _project(sign, side, dense.build(A.rows, small, A, sample), width)
+    F = _project(sign, side, pblas.build(A.rows, small, A, sample), width)
     F = _project(sign, side, _columns_of_q(F, A, small, width), width)
     return [_columns_of_q(F, A, edges, width) for edges in (small, large)][::-side]
 
 
 def _project(sign: Tiles, side: int, V: Tiles, width: int) -> qr.QRFactors:
     """The QR factor of (I + side · sign) V."""
-    Y = dense.product(sign, V)
-    Y.values = dense.each(V, lambda i, j: combine(V[i, j], Y[i, j], plus=side)).values
-    Y = dense.regrid(Y, (0, V.rows[-1]), even_edges(V.columns[-1], width))
-    return qr_columns.factor(Y, norm(Y))
+    Y = pblas.product(sign, V)
+    Y.values = pblas.each(V, lambda i, j: combine(V[i, j], Y[i, j], plus=side)).values
+    Y = pblas.regrid(Y, (0, V.rows[-1]), even_edges(V.columns[-1], width))
+    return blocked.factor(Y, norm(Y))
 
 
 def _columns_of_q(F: qr.QRFactors, A: Tiles, edges: tuple[int, ...], width: int) -> Tiles:
     first = edges[0]
     Q = qr.orthogonal(F, tuple(first + x for x in even_edges(edges[-1] - first, width)))
-    return dense.regrid(Q, A.rows, edges)
+    return pblas.regrid(Q, A.rows, edges)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from mgsolve.algorithms import dense, qdwh, safe_range
+from mgsolve.algorithms import pblas, safe_range
 from mgsolve.algorithms.factored import Factorization
+from mgsolve.algorithms.spectral import qdwh
 from mgsolve.flow.record import Value
 from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.steering import steered
@@ -45,23 +46,23 @@ def _iterate(A: Tiles) -> _Iterated:
 def normalized(A: Tiles, size: Value) -> tuple[Tiles, Value]:
     """A with a norm near 1, or zero if it is not finite, and the factor that brought it there."""
     scale = unit(size, A.dtype)
-    return dense.each(A, lambda i, j: rescale(A[i, j], scale)), scale
+    return pblas.each(A, lambda i, j: rescale(A[i, j], scale)), scale
 
 
 def unitary(A: Tiles) -> Tiles | None:
     """U for a normalized A, or None."""
-    (m, n), size = (A.rows[-1], A.columns[-1]), dense.frobenius(A)
-    X = dense.each(A, lambda i, j: shrink(A[i, j], size))
-    X = X if m == n else dense.adjoint(X)
+    (m, n), size = (A.rows[-1], A.columns[-1]), pblas.frobenius(A)
+    X = pblas.each(A, lambda i, j: shrink(A[i, j], size))
+    X = X if m == n else pblas.adjoint(X)
     U = qdwh.orthogonalize(X, guess=0.1 / n**1.5)
-    return U if m == n or U is None else dense.adjoint(U)
+    return U if m == n or U is None else pblas.adjoint(U)
 
 
 def hermitian(F: PolarFactors, side: str) -> Tiles:
     """P, which is Uᴴ A, or for the left side A Uᴴ."""
     U, A = F.U, safe_range.rescaled(F.A, F.scales)
     P = hermitian_part(U, A, "CN") if side == "right" else hermitian_part(A, U, "NC")
-    return safe_range.rescaled(dense.general(P), F.scales, -1)
+    return safe_range.rescaled(pblas.general(P), F.scales, -1)
 
 
 def hermitian_part(X: Tiles, Y: Tiles, ops: str, sign: int = 1) -> Tiles:
@@ -69,5 +70,5 @@ def hermitian_part(X: Tiles, Y: Tiles, ops: str, sign: int = 1) -> Tiles:
 
     One triangle of the product alone would take the skew errors into A's null space.
     """
-    P, Q = (dense.product(*pair, ops, Structure.HERMITIAN) for pair in ((X, Y), (Y, X)))
-    return dense.each(P, lambda i, j: combine(P[i, j], Q[i, j], times=sign / 2, plus=sign / 2))
+    P, Q = (pblas.product(*pair, ops, Structure.HERMITIAN) for pair in ((X, Y), (Y, X)))
+    return pblas.each(P, lambda i, j: combine(P[i, j], Q[i, j], times=sign / 2, plus=sign / 2))

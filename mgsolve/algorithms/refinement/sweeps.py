@@ -1,10 +1,10 @@
 """The triangular sweeps through one band of a factor, each as a single task."""
 
 from mgsolve.algorithms import lu, triangular
+from mgsolve.algorithms.refinement.group_products import Band, downwards, spans
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
-from mgsolve.kernels.bands import Band, downwards, spans
 
 
 @kernel()

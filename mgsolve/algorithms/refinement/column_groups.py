@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from mgsolve.algorithms.cholesky import CholeskyFactors
-from mgsolve.algorithms.low_precision import InvertedCholeskyFactors
 from mgsolve.algorithms.lu import LUFactors
-from mgsolve.algorithms.sweeps import sweep_cholesky, sweep_lu
+from mgsolve.algorithms.refinement import group_products
+from mgsolve.algorithms.refinement.low_precision import InvertedCholeskyFactors
+from mgsolve.algorithms.refinement.sweeps import sweep_cholesky, sweep_lu
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import CyclicList, Structure, Tiles
-from mgsolve.kernels import bands
 from mgsolve.kernels.tiles import mirrored
 
 
@@ -56,12 +56,12 @@ class Banding:
         for band, run in zip(matrix, self.runs, strict=True):
             for j in run:
                 for down, i in enumerate(range(j, A.count) if self.hermitian else [0]):
-                    A[i, j] = bands.tile_of(band, j - run.start, down)
+                    A[i, j] = group_products.tile_of(band, j - run.start, down)
         return A
 
     def multiply(self, matrix: list[Value], x: Value, trans: str) -> list[Value]:
         """The parts of op(A) x."""
-        product = bands.multiply_hermitian if self.hermitian else bands.multiply
+        product = group_products.multiply_hermitian if self.hermitian else group_products.multiply
         return [product(band, x, start=start, trans=trans) for band, start in self._each(matrix)]
 
     def solve(self, factor: list[Value], x: Value, trans: str, inverted: bool) -> Value:
@@ -83,5 +83,7 @@ class Banding:
     def _gather(self, A: Tiles, panel: Callable[[int], list[Value]]) -> CyclicList:
         cuts = [*(A.columns.index(self.columns[run.start]) for run in self.runs), A.count]
         groups = ([panel(j) for j in range(*pair)] for pair in itertools.pairwise(cuts))
-        made = (bands.band(*itertools.chain(*x), lengths=tuple(map(len, x))) for x in groups)
+        made = (
+            group_products.band(*itertools.chain(*x), lengths=tuple(map(len, x))) for x in groups
+        )
         return CyclicList(made)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mgsolve.algorithms import dense, eigh_divided, polar, qr, safe_range
-from mgsolve.algorithms.eigh_divided import Failure
+from mgsolve.algorithms import pblas, safe_range
 from mgsolve.algorithms.factored import by_columns
-from mgsolve.algorithms.split import Division
-from mgsolve.algorithms.svd import SVDFactors, TallSVDFactors
+from mgsolve.algorithms.qr import operations as qr
+from mgsolve.algorithms.spectral import polar, qdwh_eig
+from mgsolve.algorithms.spectral.qdwh_eig import Failure
+from mgsolve.algorithms.spectral.split import Division
+from mgsolve.algorithms.spectral.svd import SVDFactors, TallSVDFactors
 from mgsolve.algorithms.triangular import block_columns, solve_upper
 from mgsolve.errors import NOT_FINITE
 from mgsolve.flow.record import Value
@@ -56,13 +58,13 @@ def factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> SVDFactor
 def _factor(A: Tiles, columns: Edges, hermitian: bool, how: Division) -> _Triplets:
     n = A.rows[-1]
     edges = even_edges(n, how.tile)
-    A = dense.regrid(A, edges, edges)
+    A = pblas.regrid(A, edges, edges)
     if hermitian:
         lower = {(i, j): tile for (i, j), tile in A.values.items() if i >= j}
         A = replace(A, structure=Structure.HERMITIAN, diagonal_filled=False, values=lower)
         del lower
     A, size, scales = safe_range.in_range(A)
-    A = dense.general(A)
+    A = pblas.general(A)
     try:
         if np.isnan(now(size)).any():
             raise Failure(NOT_FINITE)
@@ -72,13 +74,13 @@ def _factor(A: Tiles, columns: Edges, hermitian: bool, how: Division) -> _Triple
         # The eigenvalues of −H ascend as the singular values descend.
         H = polar.hermitian_part(U, A, "CN", sign=-1)
         A.values.clear()
-        pairs = eigh_divided.solve(H, len(columns) > 1, (0, n), how)
+        pairs = qdwh_eig.solve(H, len(columns) > 1, (0, n), how)
     except Failure as failure:
-        U, V = (eigh_divided.blank(size, (0, n), columns, A) for _ in "UV")
+        U, V = (qdwh_eig.blank(size, (0, n), columns, A) for _ in "UV")
         S = constant(size, 0, (n,), A.dtype.char.lower())
         return _Triplets(U, V, S, code(size, *failure.args), scales)
     if pairs.V:
-        U, V = (dense.regrid(X, (0, n), columns) for X in (dense.product(U, pairs.V), pairs.V))
+        U, V = (pblas.regrid(X, (0, n), columns) for X in (pblas.product(U, pairs.V), pairs.V))
     else:
         U = V = Tiles((0, n), columns, A.dtype)
     return _Triplets(U, V, magnitudes(pairs.w, scale), code(size, 0), scales)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mgsolve.algorithms.refinement import krylov
 from mgsolve.flow.record import Value
 from mgsolve.flow.steering import now
-from mgsolve.kernels import krylov
 
 _EPS = float(np.finfo(float).eps)
 # Past these numbers of steps a double-precision factor would have been cheaper by half.

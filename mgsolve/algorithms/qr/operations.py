@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from mgsolve.algorithms import qr_columns, qr_tree, safe_range
+from mgsolve.algorithms import safe_range
 from mgsolve.algorithms.factored import Factorization, by_columns, identity_column
-from mgsolve.algorithms.qr_columns import QRFactors
-from mgsolve.algorithms.qr_tree import TSQRFactors
+from mgsolve.algorithms.qr import blocked, tsqr
+from mgsolve.algorithms.qr.blocked import QRFactors
+from mgsolve.algorithms.qr.tsqr import TSQRFactors
 from mgsolve.algorithms.triangular import block_columns, solve_upper
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Edges, Tiles
@@ -29,7 +30,7 @@ class ExplicitQRFactors(Factorization):
 
 def factor_blocked(A: Tiles) -> QRFactors:
     """Bring A's block columns into the safe range, and factor them."""
-    return qr_columns.factor(A, *safe_range.scale_columns(A))
+    return blocked.factor(A, *safe_range.scale_columns(A))
 
 
 def read_q(F: ExplicitQRFactors | HouseholderFactors, columns: Edges) -> Tiles:
@@ -47,8 +48,8 @@ def apply(
 ) -> list[Value]:
     """op(Q) B. For Q B, B may be known to be zero from row ``height`` down."""
     if isinstance(F, TSQRFactors):
-        return qr_tree.apply(F, B, trans)
-    return qr_columns.apply(F, B, trans, height)
+        return tsqr.apply(F, B, trans)
+    return blocked.apply(F, B, trans, height)
 
 
 def expand(F: HouseholderFactors, head: Value) -> list[Value]:

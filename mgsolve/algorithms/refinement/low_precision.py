@@ -17,7 +17,7 @@ from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.kernels import columns, flops
 from mgsolve.kernels.blas import from_the_right, gemm, herk
 from mgsolve.kernels.cuts import from_diagonal
-from mgsolve.kernels.leaves import FEWEST_BLOCKS, invert_whole
+from mgsolve.kernels.diag_inverses import FEWEST_BLOCKS, invert_whole
 from mgsolve.kernels.status import first_failure, no_failures
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from mgsolve.algorithms.factored import Factorization, Solver, codes
 from mgsolve.flow.arrays import Chunks, Layer, known_origins, measured_origins
 from mgsolve.flow.record import Value
-from mgsolve.kernels.gate import Gate
 from mgsolve.plan.layout import Layout
+from mgsolve.stores.gate import Gate
 
 Reader = Callable[[Any], Any]
 """Takes a Factorization, and gives an array for each matrix, or Tiles of any structure."""

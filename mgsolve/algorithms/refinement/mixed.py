@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from mgsolve.algorithms import condition, dispatch, low_precision, safe_range
-from mgsolve.algorithms.banded import Banding
+from mgsolve.algorithms import condition, dispatch, safe_range
 from mgsolve.algorithms.factored import SolvingFactors
-from mgsolve.algorithms.refinement import System, refine
+from mgsolve.algorithms.refinement import equilibrate, krylov, low_precision
+from mgsolve.algorithms.refinement.column_groups import Banding
+from mgsolve.algorithms.refinement.iteration import System, refine
 from mgsolve.flow.record import Value
 from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.steering import now, steered
 from mgsolve.flow.tiles import CyclicList, Structure, Tiles
 from mgsolve.flow.trees import STATIC, Record
-from mgsolve.kernels import equilibrate, krylov
 from mgsolve.kernels.cuts import block, concatenate, diagonal
 from mgsolve.kernels.safe_range import is_set
 from mgsolve.kernels.tiles import noise

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from mgsolve.algorithms import dense, dispatch, safe_range, triangular
-from mgsolve.algorithms.eigh import EighFactors
+from mgsolve.algorithms import dispatch, pblas, safe_range, triangular
 from mgsolve.algorithms.factored import norm
-from mgsolve.algorithms.polar import normalized
-from mgsolve.algorithms.split import Division, split
+from mgsolve.algorithms.spectral.eigh import EighFactors
+from mgsolve.algorithms.spectral.polar import normalized
+from mgsolve.algorithms.spectral.split import Division, split
 from mgsolve.errors import NOT_FINITE
 from mgsolve.flow.record import Value
 from mgsolve.flow.retile import even_edges
@@ -58,25 +58,25 @@ def _factor(
     B, _, of_b = safe_range.in_range(B) if B else (None,) * 3
     try:
         L = _factor_definite(B, size) if B else None
-        pairs = solve(_standard_form(A, L) if L else dense.filled(A), len(columns) > 1, subset, how)
+        pairs = solve(_standard_form(A, L) if L else pblas.filled(A), len(columns) > 1, subset, how)
     except Failure as failure:
         w = constant(size, 0, (subset[1] - subset[0],), A.dtype.char.lower())
         return EighFactors(blank(size, A.rows, columns, A), w, code(size, *failure.args))
     w, V = pairs.w, pairs.V
     del pairs
     if V and L:
-        V = dense.by_column(
+        V = pblas.by_column(
             V, lambda X: [rescale(x, of_b, 1 / 2) for x in triangular.solve(L, X, "C")]
         )
     w = rescale(rescale(w, of_b, 1), of_a, -1)
-    V = dense.regrid(V, A.rows, columns) if V else Tiles(A.rows, columns, A.dtype)
+    V = pblas.regrid(V, A.rows, columns) if V else Tiles(A.rows, columns, A.dtype)
     return EighFactors(V, w, code(size, 0))
 
 
 def blank(anchor: Value, rows: Edges, columns: Edges, like: Tiles) -> Tiles:
     """Zeros, which stand for the result of a matrix that has failed."""
     X = Tiles(rows, columns, like.dtype)
-    return dense.build(rows, columns, X, lambda *at: constant(anchor, 0, X.shape(*at), X.dtype))
+    return pblas.build(rows, columns, X, lambda *at: constant(anchor, 0, X.shape(*at), X.dtype))
 
 
 def solve(A: Tiles, vectors: bool, subset: tuple[int, int], how: Division) -> Eigenpairs:
@@ -86,7 +86,7 @@ def solve(A: Tiles, vectors: bool, subset: tuple[int, int], how: Division) -> Ei
         raise Failure(NOT_FINITE)
     scaled, scale = normalized(A, size)
     A.values.clear()
-    negligible = float(np.finfo(A.dtype).eps * now(dense.frobenius(scaled)).item())
+    negligible = float(np.finfo(A.dtype).eps * now(pblas.frobenius(scaled)).item())
     pairs = _conquer(scaled, *subset, _Task(how, vectors, negligible))
     return Eigenpairs(unscale(pairs.w, scale), pairs.V)
 
@@ -96,8 +96,8 @@ def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
     n, real = A.rows[-1], A.dtype.char.lower()
     if n <= task.how.leaf:
         return _leaf(A, start, stop, task)
-    mean = now(dense.trace(A)).item() / n
-    size, columns = dense.frobenius(A, -mean), even_edges(stop - start, task.how.tile)
+    mean = now(pblas.trace(A)).item() / n
+    size, columns = pblas.frobenius(A, -mean), even_edges(stop - start, task.how.tile)
     if now(size).item() <= task.negligible:  # One eigenvalue, n times over.
 
         def unit_vectors(i: int, j: int) -> Value:
@@ -105,7 +105,7 @@ def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
                 size, (*A.rows[i : i + 2], start + columns[j], start + columns[j + 1]), A.dtype
             )
 
-        units = dense.build(A.rows, columns, A, unit_vectors) if task.vectors else None
+        units = pblas.build(A.rows, columns, A, unit_vectors) if task.vectors else None
         return Eigenpairs(constant(size, mean, (stop - start,), real), units)
     if not (halves := split(A, mean, task.how)):
         raise Failure(n)
@@ -121,14 +121,14 @@ def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
             blocks.append(block)
         del V, block
     results = side_by_side(calls, [x.rows[-1] ** 3 for x in blocks], [bases, blocks])
-    parts = [dense.product(V, x.V) for V, x in zip(bases, results, strict=False) if x.V]
-    return Eigenpairs(merge(*(x.w for x in results)), dense.beside(parts) if parts else None)
+    parts = [pblas.product(V, x.V) for V, x in zip(bases, results, strict=False) if x.V]
+    return Eigenpairs(merge(*(x.w for x in results)), pblas.beside(parts) if parts else None)
 
 
 def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
     """The same by one call, for a block that is small enough."""
     whole, V = (0, A.rows[-1]), Tiles((0, A.rows[-1]), (0, stop - start), A.dtype, placed=True)
-    gathered = dense.regrid(A, whole, whole)
+    gathered = pblas.regrid(A, whole, whole)
     A.values.clear()
     V[0, 0], w, info = heevd(
         gathered.values.pop((0, 0)), vectors=task.vectors, subset=(start, stop)
@@ -137,12 +137,12 @@ def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
     if failure := now(info).item():
         raise Failure(failure)
     columns = even_edges(stop - start, task.how.tile)
-    return Eigenpairs(w, dense.regrid(V, A.rows, columns) if task.vectors else None)
+    return Eigenpairs(w, pblas.regrid(V, A.rows, columns) if task.vectors else None)
 
 
 def _factor_definite(B: Tiles, size: Value) -> Tiles:
     """B's Cholesky factor. Its code is raised with n added, as in hegv. ``size`` is A's norm."""
-    F = dispatch.factor_cholesky(dense.each(B, lambda i, j: B[i, j]), in_range=True)
+    F = dispatch.factor_cholesky(pblas.each(B, lambda i, j: B[i, j]), in_range=True)
     info = NOT_FINITE if np.isnan(now(size)).any() else now(F.info).item()
     if info:
         raise Failure(info + B.rows[-1] * (info > 0))
@@ -152,4 +152,4 @@ def _factor_definite(B: Tiles, size: Value) -> Tiles:
 def _standard_form(A: Tiles, L: Tiles) -> Tiles:
     """L⁻¹ A L⁻ᴴ"""
     divide = partial(triangular.solve, L)
-    return dense.by_column(dense.adjoint(dense.by_column(A, divide)), divide, Structure.HERMITIAN)
+    return pblas.by_column(pblas.adjoint(pblas.by_column(A, divide)), divide, Structure.HERMITIAN)

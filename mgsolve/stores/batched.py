@@ -8,21 +8,21 @@ from typing import Any
 
 import dask.array as da
 
-from mgsolve.algorithms import dense
+from mgsolve.algorithms import pblas
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
-from mgsolve.factors.store import Reader, Store, Sweep
 from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, known_origins, layer_name
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.flow.trees import flatten, unflatten
 from mgsolve.kernels.broadcast import fold
 from mgsolve.kernels.cuts import stack
 from mgsolve.kernels.drivers import gesv
-from mgsolve.kernels.gate import Gate, deliver, deliver_solution
 from mgsolve.kernels.tiles import checked
 from mgsolve.operands import rechunked
 from mgsolve.plan.layout import Layout
-from mgsolve.plan.sides import plan_sides
+from mgsolve.plan.rhs import plan_sides
+from mgsolve.stores.base import Reader, Store, Sweep
+from mgsolve.stores.gate import Gate, deliver, deliver_solution
 
 
 class BatchedStore(Store):
@@ -113,7 +113,7 @@ def _read(values: Any, origin: Any, *, reader: Reader, gate: Gate) -> Array:
     while isinstance(values, list):
         values = values[0]
     result = reader(F := unflatten(values[-1], values[:-1]))
-    result = dense.general(result)[0, 0] if isinstance(result, Tiles) else result
+    result = pblas.general(result)[0, 0] if isinstance(result, Tiles) else result
     return deliver(result, F.info, origin, gate=gate)
 
 

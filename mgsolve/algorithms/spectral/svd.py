@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from mgsolve.algorithms import qr
+from mgsolve.algorithms import dispatch
 from mgsolve.algorithms.factored import Factorization, Solver, by_columns
+from mgsolve.algorithms.qr import operations as qr
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Edges, Structure, Tiles
 from mgsolve.kernels.cuts import rows
 from mgsolve.kernels.dense import squares
 from mgsolve.kernels.minimum_norm import divide, misfit
 from mgsolve.kernels.safe_range import rescale
-from mgsolve.kernels.spectral import gesvd, gesvd_in_range
+from mgsolve.kernels.spectral import gesvd, gesvd_in_range, largest_values
 from mgsolve.kernels.status import first_failure
 from mgsolve.kernels.tiles import constant, extend, identity
 
@@ -41,7 +42,7 @@ class TallSVDFactors(SVDFactors):
 def factor_square(A: Tiles, vectors: bool) -> SVDFactors:
     """The SVD by one call. A is general or Hermitian."""
     hermitian = A.structure is Structure.HERMITIAN
-    return explicit(A, vectors, *gesvd_in_range(A[0, 0], vectors=vectors, hermitian=hermitian))
+    return _explicit(A, vectors, *gesvd_in_range(A[0, 0], vectors=vectors, hermitian=hermitian))
 
 
 def factor_tall(
@@ -56,7 +57,16 @@ def factor_tall(
     return TallSVDFactors(U, S, Vh, info, F.scales, replace(F, info=info), R)
 
 
-def explicit(
+def factor_reduced(A: Tiles, vectors: bool) -> SVDFactors:
+    """The SVD of a tall A, of which only S, Vᴴ and the reduced U will be read."""
+    fused, scales = dispatch.factor_fused("svd", A, largest_values, vectors=vectors)
+    if not fused:
+        return factor_tall(A, vectors, qr.factor_blocked)
+    U, S, Vh, info = fused
+    return _explicit(A, vectors, U, S, Vh, info, scales)
+
+
+def _explicit(
     A: Tiles, vectors: bool, U: Value, S: Value, Vh: Value, info: Value, scales: Value
 ) -> SVDFactors:
     """The record for the results of one call on A."""

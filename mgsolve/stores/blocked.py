@@ -12,9 +12,8 @@ from typing import Any
 
 import dask.array as da
 
-from mgsolve.algorithms import dense
+from mgsolve.algorithms import pblas
 from mgsolve.algorithms.factored import Factorization
-from mgsolve.factors.store import Reader, Store, Sweep, unknown_axes
 from mgsolve.flow.arrays import Chunks, Layer, blocks, layer_name
 from mgsolve.flow.record import Ref
 from mgsolve.flow.retile import Source, edges
@@ -23,14 +22,15 @@ from mgsolve.flow.tasks import TaskWriter
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.flow.trees import flatten, map_leaves
 from mgsolve.kernels.broadcast import batch_shape, load_sides
-from mgsolve.kernels.gate import Gate, deliver, deliver_shaped, deliver_solution
 from mgsolve.kernels.tiles import load
 from mgsolve.operands import rechunked
 from mgsolve.plan import limits
 from mgsolve.plan.grids import evened
 from mgsolve.plan.layout import Layout
-from mgsolve.plan.sides import plan_sides
+from mgsolve.plan.rhs import plan_sides
 from mgsolve.plan.variants import Tiling
+from mgsolve.stores.base import Reader, Store, Sweep, unknown_axes
+from mgsolve.stores.gate import Gate, deliver, deliver_shaped, deliver_solution
 
 Index = tuple[int, ...]
 
@@ -65,7 +65,7 @@ class BlockedStore(Store):
         for index, F in self.factors.items():
             result = reader(F)
             tiled = isinstance(result, Tiles)
-            parts = dense.general(result).values if tiled else {(0,) * len(core): result}
+            parts = pblas.general(result).values if tiled else {(0,) * len(core): result}
             chunks = {
                 (*index, *position): deliver(part, F.info, origin(index), gate=gate)
                 for position, part in parts.items()

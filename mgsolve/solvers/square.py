@@ -5,15 +5,15 @@ from dataclasses import replace
 import dask.array as da
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import mixed
-from mgsolve.factors import batched, blocked
+from mgsolve.algorithms.refinement import mixed
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.lu import LU
 from mgsolve.factors.triangular import Triangle
-from mgsolve.kernels.gate import Gate
-from mgsolve.plan.factors import plan
 from mgsolve.plan.layout import Layout
+from mgsolve.plan.planner import plan
 from mgsolve.plan.variants import Method
+from mgsolve.stores import batched, blocked
+from mgsolve.stores.gate import Gate
 
 _FEW_SIDES = 32
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgsolve.algorithms import dense, safe_range
+from mgsolve.algorithms import pblas, safe_range
 from mgsolve.algorithms.factored import Factorization
+from mgsolve.algorithms.spectral import subspace
 from mgsolve.flow.record import Value
 from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.steering import now, steered
 from mgsolve.flow.tiles import Tiles
-from mgsolve.kernels import subspace
 from mgsolve.kernels.cuts import block
 from mgsolve.kernels.dense import turn
 from mgsolve.kernels.safe_range import is_set, is_suspect, rescale
@@ -82,7 +82,7 @@ def _factor(A: Tiles, k: int, tol: Tolerance, seed: int, thin: bool) -> Truncate
         tops = np.cumsum([0, *(min(height, count) for height in heights)]).tolist()
         U = [subspace.rotate(left, q, top=top) for q, top in zip(Q, tops, strict=False)]
         V, W = [subspace.rotate(right, *V, new)], [[subspace.weigh(u, S)] for u in U]
-        back = dense.product(A, _leading(U, A, size), "CN", thin=thin)
+        back = pblas.product(A, _leading(U, A, size), "CN", thin=thin)
         r, lengths = subspace.residuals(V[0], S, *back.values.values())
         lengths = subspace.leading(lengths, k)
         shortfalls = now(subspace.shortfalls(lengths, S, tol.aim, tol.own))
@@ -104,8 +104,8 @@ def _factor(A: Tiles, k: int, tol: Tolerance, seed: int, thin: bool) -> Truncate
 
 def _times(A: Tiles, V: Value, count: int, thin: bool) -> list[Value]:
     """A V in blocks of rows, for a V of ``count`` columns."""
-    return list(dense.product(A, dense.in_rows(V, A, count), thin=thin).values.values())
+    return list(pblas.product(A, pblas.in_rows(V, A, count), thin=thin).values.values())
 
 
 def _leading(U: list[Value], A: Tiles, count: int) -> Tiles:
-    return dense.build(A.rows, (0, count), A, lambda i, _: block(U[i], (0, None, 0, count)))
+    return pblas.build(A.rows, (0, count), A, lambda i, _: block(U[i], (0, None, 0, count)))

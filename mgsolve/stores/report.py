@@ -12,8 +12,8 @@ import numpy as np
 
 from mgsolve import display
 from mgsolve.errors import LISTED_FAILURES, describe_code
-from mgsolve.factors.failure_map import FailureMap
 from mgsolve.flow.arrays import reduce_chunks
+from mgsolve.stores.failure_map import FailureMap
 
 _SHOWN = 5
 

@@ -6,17 +6,17 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms.qr_tree import reduction_tree
+from mgsolve.algorithms.qr.lstsq import compress_group, compress_rows, fit
+from mgsolve.algorithms.qr.tsqr import reduction_tree
 from mgsolve.flow.arrays import Chunks, Layer, layer_name
 from mgsolve.flow.record import Ref
 from mgsolve.flow.retile import Source
 from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.tasks import TaskWriter
-from mgsolve.kernels.compress import compress_group, compress_rows, fit
-from mgsolve.kernels.gate import Gate, deliver_item
 from mgsolve.plan import limits
-from mgsolve.plan.factors import plan
+from mgsolve.plan.planner import plan
 from mgsolve.plan.variants import Tiling
+from mgsolve.stores.gate import Gate, deliver_item
 
 _FEW_SIDES = 64
 _GROUP_ROWS = 8192

@@ -1,0 +1,1 @@
+"""Mixed precision: a factor in single precision, and iterative refinement to double."""

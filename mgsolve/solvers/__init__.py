@@ -1,0 +1,1 @@
+"""Solves that keep no factor for the user, and so can take a quicker way."""

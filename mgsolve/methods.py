@@ -8,7 +8,7 @@ from mgsolve.algorithms import dispatch, triangular
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.qr import tsqr
 from mgsolve.algorithms.refinement import mixed
-from mgsolve.algorithms.refinement.column_groups import Banding
+from mgsolve.algorithms.refinement.column_groups import ColumnGroups
 from mgsolve.algorithms.spectral import eigh as one_call_eigh
 from mgsolve.algorithms.spectral import polar as qdwh_polar
 from mgsolve.algorithms.spectral import qdwh_eig, qdwh_svd, truncated
@@ -152,6 +152,6 @@ def _division(layout: Layout) -> dict[str, Any]:
 def _refinement(layout: Layout, hermitian: bool) -> dict[str, Any]:
     small = not layout.tile and bool(layout.batch) and layout.n <= _SMALL_STACK
     return _schedule(layout) | {
-        "banding": Banding(layout.columns, hermitian, layout.bands),
+        "groups": ColumnGroups(layout.columns, hermitian, layout.column_groups),
         "attempt": layout.dtype.char in "dD" and layout.n > 0 and not small,
     }

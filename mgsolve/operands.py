@@ -160,8 +160,8 @@ def _from_memory(name: str, value: Any) -> da.Array:
     core = array.shape[-2:]
     # A long, narrow matrix is cut along its length only.
     side = max(_SIDE, _SIDE**2 // (max(min(core), 1) if len(core) == 2 else 1))
-    sides = (-1 if math.prod(core) <= _WHOLE else side,) * len(core)
-    chunks = ("auto",) * (array.ndim - len(core)) + sides if array.size else -1
+    rhs = (-1 if math.prod(core) <= _WHOLE else side,) * len(core)
+    chunks = ("auto",) * (array.ndim - len(core)) + rhs if array.size else -1
     return views.from_array(array, chunks)
 
 

@@ -96,12 +96,12 @@ def test_a_split_that_leaves_too_much_out_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("subset", [(0, 2), (17, 25), (39, 39)])
 def test_a_subset_skips_the_halves_that_it_does_not_need(device, monkeypatch, subset):
-    def counted(A, *rest, leaf=qdwh_eig._leaf):
+    def counted(A, *rest, base_case=qdwh_eig._base_case):
         orders.append(A.rows[-1])
-        return leaf(A, *rest)
+        return base_case(A, *rest)
 
     a, b, orders = hermitian(40, "complex128"), positive((40, 40), "complex128", 1), []
-    monkeypatch.setattr(qdwh_eig, "_leaf", counted)
+    monkeypatch.setattr(qdwh_eig, "_base_case", counted)
     with tiles(10):
         w, v = results(mg.eigh(a, b=b, subset_by_index=subset))
     assert 0 < sum(orders) < 30

@@ -37,10 +37,10 @@ def measure():
     times = {name: {} for name in ("potrf", "trsm_below", "herk", "gemm")}
     for n in SIDES:
         a = cupy.asfortranarray(tile(n, n) + 2 * n * cupy.eye(n))
-        lower, leaves, _ = execute("gpu", diagonal.potrf, {"last": False}, a, 0)
-        below = execute("gpu", blas.trsm_below, {}, a, lower, leaves)
+        lower, diag_inverses, _ = execute("gpu", diagonal.potrf, {"last": False}, a, 0)
+        below = execute("gpu", blas.trsm_below, {}, a, lower, diag_inverses)
         times["potrf"][n] = seconds(diagonal.potrf, a, 0, last=False)
-        times["trsm_below"][n] = seconds(blas.trsm_below, a, lower, leaves)
+        times["trsm_below"][n] = seconds(blas.trsm_below, a, lower, diag_inverses)
         times["herk"][n] = seconds(blas.herk, a, below)
         times["gemm"][n] = seconds(blas.gemm, a, below, below, transb="C")
     copy = 2 * a.nbytes / seconds(cuts.rows, a, 0, n)
@@ -51,13 +51,15 @@ def measure():
         found = {}
         for m, below in points:
             a, start = tile(m, width), m - below
-            lu, _, order, leaves, _ = execute("gpu", columns.getrf, {"last": False}, a, start)
+            lu, _, order, diag_inverses, _ = execute(
+                "gpu", columns.getrf, {"last": False}, a, start
+            )
             qr, _, blocks = execute("gpu", householder.geqrf, {}, a, start)
             for function, *arguments in [
                 (columns.getrf, a, start, False),
-                (columns.eliminate, a, lu, order, start, leaves),
+                (columns.eliminate, a, lu, order, start, diag_inverses),
                 (householder.geqrf, a, start),
-                (householder.reflect, a, qr, blocks, start, "C"),
+                (householder.larfb, a, qr, blocks, start, "C"),
             ]:
                 found.setdefault(function.__name__, []).append(seconds(function, *arguments))
             del a, lu, qr, arguments

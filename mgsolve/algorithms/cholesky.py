@@ -23,9 +23,9 @@ def factor(A: Tiles, anorm: Value, scales: Value = None) -> CholeskyFactors:
     """The right-looking loop, as LAPACK's potrf has it. It uses A up."""
     info = {}
     for k in range(A.count):
-        A[k, k], leaves, info[k] = potrf(A[k, k], A.rows[k], last=k == A.count - 1)
+        A[k, k], diag_inverses, info[k] = potrf(A[k, k], A.rows[k], last=k == A.count - 1)
         for i in range(k + 1, A.count):
-            A[i, k] = trsm_below(A[i, k], A[k, k], leaves)  # Aik Lkk⁻ᴴ
+            A[i, k] = trsm_below(A[i, k], A[k, k], diag_inverses)  # Aik Lkk⁻ᴴ
         for j in range(k + 1, A.count):
             A[j, j] = herk(A[j, j], A[j, k])  # Ajj − Ljk Ljkᴴ
             for i in range(j + 1, A.count):

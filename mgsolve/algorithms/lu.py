@@ -8,7 +8,7 @@ from mgsolve.algorithms.triangular import block_columns, solve_upper
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels import determinant
-from mgsolve.kernels.columns import compose, eliminate, eliminate_transposed, getrf, reorder
+from mgsolve.kernels.columns import compose, eliminate, eliminate_transposed, getrf, permute_rows
 from mgsolve.kernels.cuts import concatenate, diagonal
 from mgsolve.kernels.safe_range import rescale_columns
 from mgsolve.kernels.status import first_failure
@@ -38,11 +38,11 @@ def factor(A: Tiles, anorm: Value, scales: Value = None) -> LUFactors:
     for k, start in enumerate(A.columns[:-1]):
         if k and start >= A.rows[-1]:
             break  # The rest of a wide matrix is all U.
-        A[0, k], swaps, P, leaves, info[k] = getrf(A[0, k], start, last=k == A.count - 1)
+        A[0, k], swaps, P, diag_inverses, info[k] = getrf(A[0, k], start, last=k == A.count - 1)
         ipiv.append(swaps)
         permutations.append(P)
         for j in range(k + 1, A.count):
-            A[0, j] = eliminate(A[0, j], A[0, k], P, start, leaves)  # Lk⁻¹ Pk Aj
+            A[0, j] = eliminate(A[0, j], A[0, k], P, start, diag_inverses)  # Lk⁻¹ Pk Aj
     return LUFactors(A, ipiv, permutations, first_failure(anorm, *info.values()), anorm, scales)
 
 
@@ -73,7 +73,7 @@ def packed(F: LUFactors) -> Tiles:
     LU, later = F.LU.blank(), None
     for k in reversed(range(LU.count)):
         panel = rescale_columns(F.LU[0, k], F.scales, LU.columns[k], -1, upper=True)
-        LU[0, k] = panel if later is None else reorder(panel, later)
+        LU[0, k] = panel if later is None else permute_rows(panel, later)
         if 0 < k < len(F.permutations):
             later = F.permutations[k] if later is None else compose(F.permutations[k], later)
     return LU

@@ -10,7 +10,7 @@ from mgsolve.flow.tiles import Edges, Structure, Tiles
 from mgsolve.kernels import dense
 from mgsolve.kernels.cuts import block, triangular_part
 from mgsolve.kernels.status import code
-from mgsolve.kernels.tiles import constant, load, mirrored
+from mgsolve.kernels.tiles import constant, load, symmetrize
 
 _PAIRS = 8  # in one task of a product
 _GROUPS = 4  # of those, that are worth bringing to the result's home
@@ -28,7 +28,7 @@ def build(
     for i, j in X.positions():
         X[i, j] = make(i, j)
         if structure is Structure.HERMITIAN and i == j:
-            X[i, j] = mirrored(X[i, j])
+            X[i, j] = symmetrize(X[i, j])
     return X
 
 
@@ -47,7 +47,7 @@ def filled(A: Tiles) -> Tiles:
 
     def fill(tile: Value) -> Value:
         if A.structure is Structure.HERMITIAN:
-            return mirrored(tile)
+            return symmetrize(tile)
         return triangular_part(tile, lower=A.structure is Structure.LOWER)
 
     return replace(each(A, lambda i, j: fill(A[i, j]) if i == j else A[i, j]), diagonal_filled=True)
@@ -63,7 +63,7 @@ def general(A: Tiles) -> Tiles:
 
 def shifted(A: Tiles, shift: float) -> Tiles:
     """A + shift · I, which shares the tiles off the diagonal."""
-    return each(A, lambda i, j: dense.combine(A[i, j], shift=shift) if i == j else A[i, j])
+    return each(A, lambda i, j: dense.axpby(A[i, j], shift=shift) if i == j else A[i, j])
 
 
 def in_rows(x: Value, A: Tiles, count: int) -> Tiles:
@@ -78,7 +78,9 @@ def adjoint(A: Tiles) -> Tiles:
     A = filled(A)
     if A.structure is Structure.HERMITIAN:
         return replace(A, values=dict(A.values))
-    return build(A.columns, A.rows, A, lambda i, j: dense.turn(A[j, i]), A.structure.adjoint)
+    return build(
+        A.columns, A.rows, A, lambda i, j: dense.adjoint_copy(A[j, i]), A.structure.adjoint
+    )
 
 
 def by_column(
@@ -181,7 +183,7 @@ def _tile(A: Tiles, i: int, j: int) -> Value:
     if A.structure.stores(i, j):
         return A[i, j]
     if A.structure is Structure.HERMITIAN:
-        return dense.turn(A[j, i])
+        return dense.adjoint_copy(A[j, i])
     return constant(code(A[j, i], 0, matrices=True), 0, A.shape(i, j), A.dtype)
 
 

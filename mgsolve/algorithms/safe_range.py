@@ -11,7 +11,7 @@ from mgsolve.flow.record import Value
 from mgsolve.flow.steering import now
 from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels import safe_range
-from mgsolve.kernels.safe_range import Policy, rescale, rescale_rows, rescale_sides
+from mgsolve.kernels.safe_range import Policy, rescale, rescale_rhs, rescale_rows
 
 Screens = dict[tuple[int, int], Value]
 
@@ -53,12 +53,12 @@ def rescaled(A: Tiles, scales: Value, power: int = 1) -> Tiles:
 
 def in_range(A: Tiles) -> tuple[Tiles, Value, Value]:
     """For a steered program: s A, its norm, and the scales."""
-    size, scales = measure(A, screens(A))
+    anorm, scales = measure(A, screens(A))
     if not now(safe_range.is_set(scales)):
-        return A, size, scales
+        return A, anorm, scales
     tiny = (safe_range.tiny_entries(A[i, j], *parts(A, i, j)) for i, j in A.values)
-    size, scales = safe_range.only_if_exact(size, scales, *tiny)
-    return rescaled(A, scales), size, scales
+    anorm, scales = safe_range.only_if_exact(anorm, scales, *tiny)
+    return rescaled(A, scales), anorm, scales
 
 
 def solve(
@@ -68,10 +68,10 @@ def solve(
 
     B is scaled too, but only if A was. Tiles beyond B's own are the solver's notes, and stay.
     """
-    sides = safe_range.side_scales(F.scales, *B)
-    B = [rescale_sides(b, sides, 1) for b in B]
+    rhs = safe_range.rhs_scales(F.scales, *B)
+    B = [rescale_rhs(b, rhs, 1) for b in B]
     X = solve_in_range(F, B, solver, transposed, power)
-    return [*(rescale_sides(x, sides, -1) for x in X[: len(B)]), *X[len(B) :]]
+    return [*(rescale_rhs(x, rhs, -1) for x in X[: len(B)]), *X[len(B) :]]
 
 
 def solve_in_range(
@@ -95,14 +95,14 @@ def solve_in_range(
     return X
 
 
-def with_sides_in_range(
+def with_rhs_in_range(
     F: Factorization, B: list[Value], solver: Solver, squares: bool = False
 ) -> list[Value]:
     """A ``solver`` that is linear in B, for B at any scale. Its last tile may hold ``squares``."""
     if len(B) == 1:
-        sides = safe_range.side_scales(True, *B)
+        rhs = safe_range.rhs_scales(True, *B)
     else:  # A tall B stays where it lies.
-        sides = safe_range.common_scale(*map(safe_range.screen_columns, B))
-    X = solver(F, [rescale_sides(b, sides, 1) for b in B])
+        rhs = safe_range.common_scale(*map(safe_range.screen_columns, B))
+    X = solver(F, [rescale_rhs(b, rhs, 1) for b in B])
     powers = [-1] * (len(X) - squares) + [-2] * squares
-    return [rescale_sides(x, sides, power) for x, power in zip(X, powers, strict=True)]
+    return [rescale_rhs(x, rhs, power) for x, power in zip(X, powers, strict=True)]

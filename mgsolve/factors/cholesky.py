@@ -15,7 +15,7 @@ class Cholesky(Solvable):
 
     Only the lower triangle of ``a`` is read, or with ``upper`` only the upper one; ``L`` is lower
     either way. ``errors`` is "raise" or "nan". With ``precision="mixed"`` the factor is a cheap,
-    rough one whose solves are refined to double precision; it has no ``L`` and no ``logdet``.
+    inexact one whose solves are refined to double precision; it has no ``L`` and no ``logdet``.
     """
 
     def __init__(

@@ -21,7 +21,7 @@ class LU(Solvable):
 
     A singular matrix has a positive ``info`` but is still factored: only ``solve`` and ``inv`` fail
     for it. ``errors`` is "raise" or "nan". With ``precision="mixed"`` the factor of a square is a
-    cheap, rough one whose solves are refined to double precision; it has no ``lu``, ``piv`` or
+    cheap, inexact one whose solves are refined to double precision; it has no ``lu``, ``piv`` or
     ``slogdet``.
     """
 

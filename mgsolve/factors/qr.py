@@ -52,7 +52,7 @@ class QR(Factor):
         conjugate = (letter == "C") != transpose and self._layout.dtype.kind == "c"
         c = operands.transposed(c) if flip else c
         solver = partial(qr.apply, trans="C" if transpose else "N")
-        solver = partial(safe_range.with_sides_in_range, solver=solver)
+        solver = partial(safe_range.with_rhs_in_range, solver=solver)
         x = self._solve(solver, operands.cast(c, c.dtype, conjugate))
         x = operands.cast(x, x.dtype, conjugate)
         return operands.transposed(x) if flip else x
@@ -65,7 +65,7 @@ class QR(Factor):
                 f"a is {m} × {n}, so it has many solutions and its QR singles out none; use "
                 "mg.lstsq for the one of least norm."
             )
-        solver = partial(safe_range.with_sides_in_range, solver=qr.solve)
+        solver = partial(safe_range.with_rhs_in_range, solver=qr.solve)
         return self._sweep(Sweep(solver, self._layout.rows, (0, n), qr.solve_codes), b)
 
     def _complete_r(self) -> da.Array:

@@ -109,7 +109,7 @@ class SVD(Factor):
             solver = partial(self._readers.solve, rcond=cutoff, residuals=residuals)
             edges = rows, (0, n, n + 1) if residuals else (0, n)
         solver = partial(svd.unscaled, solver=solver, residuals=residuals)
-        solver = partial(safe_range.with_sides_in_range, solver=solver, squares=residuals)
+        solver = partial(safe_range.with_rhs_in_range, solver=solver, squares=residuals)
         return self._sweep(Sweep(solver, *edges), b)
 
     def _pinv(self, rcond: Any) -> da.Array:

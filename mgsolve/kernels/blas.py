@@ -8,8 +8,8 @@ from mgsolve.backends.math_mode import MathMode, current_mode
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
-from mgsolve.kernels.diag_inverses import solve_by_leaves
-from mgsolve.kernels.tiles import flipped
+from mgsolve.kernels.diag_inverses import trsm_by_inverses
+from mgsolve.kernels.tiles import adjoint_view
 
 
 @kernel(flops=flops.gemm)
@@ -18,7 +18,7 @@ def gemm(c: Array, a: Array, b: Array, transa: str = "N", transb: str = "N") -> 
     backend = backend_of(c)
     if c.dtype.kind == "f" and c.strides[-2] > c.strides[-1] > 0:
         first, second = ("T" if op == "N" else "N" for op in (transb, transa))
-        return flipped(gemm(flipped(c), b, a, first, second))
+        return adjoint_view(gemm(adjoint_view(c), b, a, first, second))
     out = backend.empty(c.shape, c.dtype)
     backend.gemm(c, a, b, out, transa=transa, transb=transb)
     return out
@@ -45,11 +45,11 @@ def trsm(b: Array, a: Array, **options: Any) -> Array:
 
 
 @kernel(flops=flops.trsm)
-def trsm_below(b: Array, a: Array, leaves: Array) -> Array:
-    """b a⁻ᴴ, with the inverses of a's ``leaves`` if there are any."""
-    if leaves is None:
+def trsm_below(b: Array, a: Array, diag_inverses: Array) -> Array:
+    """b a⁻ᴴ, by the inverses of a's diagonal blocks if there are any."""
+    if diag_inverses is None:
         return trsm(b, a, side="right", trans="C")
-    return from_the_right(b, lambda adjoint, out: solve_by_leaves(a, leaves, adjoint, out))
+    return from_the_right(b, lambda adjoint, out: trsm_by_inverses(a, diag_inverses, adjoint, out))
 
 
 def from_the_right(b: Array, apply: Callable[[Array, Array], Any]) -> Array:
@@ -57,6 +57,6 @@ def from_the_right(b: Array, apply: Callable[[Array, Array], Any]) -> Array:
 
     A real result is row-major, as the products that read it like best.
     """
-    backend, adjoint = backend_of(b), flipped(b)
+    backend, adjoint = backend_of(b), adjoint_view(b)
     apply(adjoint, out := backend.empty(adjoint.shape, b.dtype))
-    return backend.copy(flipped(out)) if b.dtype.kind == "c" else flipped(out)
+    return backend.copy(adjoint_view(out)) if b.dtype.kind == "c" else adjoint_view(out)

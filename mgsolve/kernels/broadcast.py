@@ -49,7 +49,7 @@ def _folding(b: tuple[int, ...], batch: tuple[int, ...]) -> tuple[tuple[int, ...
 
 
 @kernel()
-def load_sides(info: Array, *pieces: Array, paired: tuple[int, ...], **tile: Any) -> Array:
+def load_rhs(info: Array, *pieces: Array, paired: tuple[int, ...], **tile: Any) -> Array:
     """One tile of right-hand sides, folded for the factor to which ``info`` belongs."""
     return fold(load(*pieces, **tile), info.shape, paired)
 

@@ -12,15 +12,15 @@ from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.cuts import from_diagonal
-from mgsolve.kernels.diag_inverses import invert_leaves, solve_by_leaves
+from mgsolve.kernels.diag_inverses import invert_diag_blocks, trsm_by_inverses
 from mgsolve.kernels.status import no_failures, shifted
 
 
 @kernel(outputs=5, flops=flops.getrf, trim=from_diagonal)
 def getrf(column: Array, start: int, last: bool = True) -> tuple[Array, ...]:
-    """The panel, its pivots, the row order they give, the inverses of L's leaves, and info.
+    """The panel, its pivots, the row order they give, L's ``invert_diag_blocks``, and info.
 
-    All count from the top row. The ``last`` panel updates nothing, and needs no leaves.
+    All count from the top row. The ``last`` panel updates nothing, and needs no inverses.
     """
     backend, info = backend_of(column), no_failures(column)
     panel = backend.copy(column)
@@ -30,17 +30,24 @@ def getrf(column: Array, start: int, last: bool = True) -> tuple[Array, ...]:
 
 
 def for_updates(panel: Array, order: Array, start: int, last: bool) -> tuple[Array, Array]:
-    """The order of all rows, given that of the rows from ``start`` down, and L's leaves."""
+    """The order of all rows, given that from ``start`` down, and L's ``invert_diag_blocks``."""
     if start:
         xp = backend_of(panel).xp
         above = xp.broadcast_to(xp.arange(start, dtype=order.dtype), (*order.shape[:-1], start))
         order = xp.concatenate([above, order + start], axis=-1)
-    return order, None if last else invert_leaves(panel[..., _rows(panel, start)[1], :], "unit")
+    return order, None if last else invert_diag_blocks(
+        panel[..., _rows(panel, start)[1], :], "unit"
+    )
 
 
 @kernel(flops=flops.eliminate)
 def eliminate(
-    b: Array, panel: Array, order: Array, start: int, leaves: Array = None, shared: Any = None
+    b: Array,
+    panel: Array,
+    order: Array,
+    start: int,
+    diag_inverses: Array = None,
+    shared: Any = None,
 ) -> Array:
     """Lk⁻¹ Pk b. The panel may lack its rows above ``start``.
 
@@ -50,10 +57,10 @@ def eliminate(
     lower, y = panel[..., panel.shape[-2] - b.shape[-2] + start :, :], x[..., start:, :]
     _, own, below = _rows(lower, 0)
     top, multipliers = y[..., own, :], lower[..., below, own] if shared is None else shared
-    if leaves is None:
+    if diag_inverses is None:
         backend.trsm(lower[..., own, own], top, unit=True)
     else:
-        solve_by_leaves(lower[..., own, own], leaves, top, top)
+        trsm_by_inverses(lower[..., own, own], diag_inverses, top, top)
     _subtract(y[..., below, :], multipliers, top)
     return x
 
@@ -89,7 +96,7 @@ def eliminate_transposed(b: Array, panel: Array, order: Array, start: int, trans
 
 
 @kernel()
-def reorder(panel: Array, order: Array) -> Array:
+def permute_rows(panel: Array, order: Array) -> Array:
     return backend_of(panel).permute(panel, order)
 
 

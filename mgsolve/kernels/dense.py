@@ -11,7 +11,7 @@ from mgsolve.backends.scaling import power_of_two
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.status import no_failures
-from mgsolve.kernels.tiles import flipped, noise
+from mgsolve.kernels.tiles import adjoint_view, noise
 
 
 @kernel(flops=flops.product)
@@ -30,9 +30,7 @@ def add(first: Array, *others: Array) -> Array:
 
 
 @kernel()
-def combine(
-    x: Array, y: Array = None, *, times: Any = 1, plus: float = 0, shift: float = 0
-) -> Array:
+def axpby(x: Array, y: Array = None, *, times: Any = 1, plus: float = 0, shift: float = 0) -> Array:
     """times · x + plus · y + shift · I"""
     backend = backend_of(x)
     out = backend.copy(x)
@@ -48,9 +46,9 @@ def combine(
 
 
 @kernel()
-def turn(x: Array) -> Array:
+def adjoint_copy(x: Array) -> Array:
     """xᴴ"""
-    return backend_of(x).copy(flipped(x))
+    return backend_of(x).copy(adjoint_view(x))
 
 
 @kernel(small=True)
@@ -63,7 +61,7 @@ def unit(norm: Array, dtype: Any) -> Array:
 @kernel()
 def rescale(x: Array, scale: Array) -> Array:
     """Each matrix times its ``scale``. A scale of 0 also wipes out NaN."""
-    out = combine(x, times=scale[..., None, None])
+    out = axpby(x, times=scale[..., None, None])
     backend_of(x).xp.copyto(out.swapaxes(-1, -2), 0, where=scale[..., None, None] == 0)
     return out
 
@@ -77,18 +75,18 @@ def unscale(x: Array, scale: Array) -> Array:
 def shrink(x: Array, size: Array) -> Array:
     """Each matrix over its ``size``, unless that is 0."""
     factors = 1 / backend_of(x).xp.where(size == 0, 1, size)
-    return combine(x, times=factors.astype(np.finfo(x.dtype).dtype)[..., None, None])
+    return axpby(x, times=factors.astype(np.finfo(x.dtype).dtype)[..., None, None])
 
 
 @kernel()
 def disturb(x: Array, level: float, seed: Any) -> Array:
-    return combine(x, noise(no_failures(x), x.shape[-2:], x.dtype, seed), plus=level)
+    return axpby(x, noise(no_failures(x), x.shape[-2:], x.dtype, seed), plus=level)
 
 
 @kernel(small=True)
 def square_sum(x: Array, shift: float, weight: int) -> Array:
     """weight · ‖x + shift · I‖², in Frobenius's norm."""
-    backend, columns = backend_of(x), (combine(x, shift=shift) if shift else x).swapaxes(-1, -2)
+    backend, columns = backend_of(x), (axpby(x, shift=shift) if shift else x).swapaxes(-1, -2)
     return weight * backend.column_sums((columns * columns.conj()).real.swapaxes(-1, -2)).sum(-1)
 
 

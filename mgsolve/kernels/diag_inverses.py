@@ -1,7 +1,7 @@
-"""Lower triangular solves made of products, by the inverses of the diagonal's blocks, or leaves.
+"""Lower triangular solves made of products, by the inverses of the blocks on the diagonal.
 
 Multiplying by an inverse magnifies rounding errors, the more the worse its condition. So a panel's
-leaves are measured once, and if any is too poor its solves are left to substitution.
+blocks are measured once, and if any is too poor its solves are left to substitution.
 """
 
 from mgsolve.backends import backend_of
@@ -10,14 +10,14 @@ from mgsolve.backends.protocol import Array, Part
 from mgsolve.kernels.status import no_failures
 from mgsolve.kernels.tiles import identity
 
-# Small beside the n that a factorization's error bound has anyway, for any n that has leaves.
+# Small beside the n that a factorization's error bound has anyway, for any n that is so cut up.
 _MOST_GROWTH = 128
 FEWEST_BLOCKS = 4
 
 
-def invert_leaves(a: Array, part: Part) -> Array:
+def invert_diag_blocks(a: Array, part: Part) -> Array:
     """A stack of the inverses, or None where substitution is better."""
-    if (blocks := _leaves(a, part)) is None:
+    if (blocks := _diag_blocks(a, part)) is None:
         return None
     inverses = _inverse(blocks)
     lengths = (abs(inverses) ** 2).sum(-1)
@@ -25,23 +25,26 @@ def invert_leaves(a: Array, part: Part) -> Array:
     return inverses if growth <= _MOST_GROWTH**2 else None
 
 
-def solve_by_leaves(a: Array, leaves: Array, b: Array, out: Array) -> None:
+def trsm_by_inverses(a: Array, diag_inverses: Array, b: Array, out: Array) -> None:
     """Write a⁻¹ b to ``out``, which may be ``b``."""
-    backend, half = backend_of(b), len(leaves) // 2
+    backend, half = backend_of(b), len(diag_inverses) // 2
     if not half:
         with math_mode(MathMode.NATIVE):  # The errors of this product are magnified.
-            backend.matmul(leaves[0], backend.copy(b) if out is b else b, out=out)
+            backend.matmul(diag_inverses[0], backend.copy(b) if out is b else b, out=out)
         return
-    upper, lower = slice(half * leaves.shape[-1]), slice(half * leaves.shape[-1], None)
+    upper, lower = (
+        slice(half * diag_inverses.shape[-1]),
+        slice(half * diag_inverses.shape[-1], None),
+    )
     top, rest = out[upper], backend.empty(b[lower].shape, b.dtype)
-    solve_by_leaves(a[upper, upper], leaves[:half], top if out is b else b[upper], top)
+    trsm_by_inverses(a[upper, upper], diag_inverses[:half], top if out is b else b[upper], top)
     backend.gemm(b[lower], a[lower, upper], top, rest)
-    solve_by_leaves(a[lower, lower], leaves[half:], rest, out[lower])
+    trsm_by_inverses(a[lower, lower], diag_inverses[half:], rest, out[lower])
 
 
 def invert_whole(a: Array) -> Array:
     """The inverse of a lower triangular ``a``, however poor its condition."""
-    if (blocks := _leaves(a, "lower")) is None:
+    if (blocks := _diag_blocks(a, "lower")) is None:
         return _inverse(a)
     backend = backend_of(a)
     out = backend.xp.zeros(a.shape, a.dtype).T
@@ -52,7 +55,7 @@ def invert_whole(a: Array) -> Array:
 
 
 def _join_inverses(a: Array, out: Array) -> None:
-    """Complete the inverse in ``out``, which has those of the leaves."""
+    """Complete the inverse in ``out``, which has those of the diagonal blocks."""
     backend = backend_of(a)
     if half := len(a) // backend.diag_block // 2 * backend.diag_block:
         upper, lower = slice(half), slice(half, None)
@@ -62,7 +65,7 @@ def _join_inverses(a: Array, out: Array) -> None:
         backend.gemm(corner, out[lower, lower], inner, corner)
 
 
-def _leaves(a: Array, part: Part) -> Array:
+def _diag_blocks(a: Array, part: Part) -> Array:
     backend, n, size = backend_of(a), a.shape[-1], backend_of(a).diag_block
     if not size or a.shape != (n, n) or n < FEWEST_BLOCKS * size or n % size:
         return None

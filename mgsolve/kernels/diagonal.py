@@ -4,18 +4,18 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
-from mgsolve.kernels.diag_inverses import invert_leaves
+from mgsolve.kernels.diag_inverses import invert_diag_blocks
 from mgsolve.kernels.status import first_zero, no_failures, shifted
 
 
 @kernel(outputs=3, flops=flops.potrf)
 def potrf(a: Array, start: int, last: bool = True) -> tuple[Array, ...]:
-    """L with a = L Lᴴ, the inverses of its leaves unless it is the ``last``, and info."""
+    """L with a = L Lᴴ, its ``invert_diag_blocks`` unless it is the ``last``, and info."""
     backend, info = backend_of(a), no_failures(a)
     factor = backend.copy(a, part="hermitian")
     backend.potrf(factor, info)
-    leaves = None if last else invert_leaves(factor, "lower")
-    return factor, leaves, shifted(info, start)
+    diag_inverses = None if last else invert_diag_blocks(factor, "lower")
+    return factor, diag_inverses, shifted(info, start)
 
 
 @kernel(outputs=2)

@@ -9,7 +9,7 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.kernels.broadcast import fold, unfold
 from mgsolve.kernels.fused import try_fused
-from mgsolve.kernels.householder import geqrf, reflect, upper
+from mgsolve.kernels.householder import geqrf, larfb, upper
 from mgsolve.kernels.spectral import gesvd, heevd
 from mgsolve.kernels.status import blanked, no_failures
 from mgsolve.kernels.tiles import identity
@@ -76,5 +76,5 @@ def _scaled_qr(a: Array, dtype: Any) -> tuple[Array, Array, Array, Any]:
     backend, info, k = backend_of(a), no_failures(a), min(a.shape[-2:])
     scales = backend.scale_into_range(work := backend.copy(a, dtype, info=info))
     panel, _, blocks = geqrf(work, 0)
-    q = reflect(identity(info, (0, a.shape[-2], 0, k), dtype), panel, blocks, 0, "N")
+    q = larfb(identity(info, (0, a.shape[-2], 0, k), dtype), panel, blocks, 0, "N")
     return q, upper(panel, 0, k), info, scales

@@ -9,7 +9,7 @@ def potrf(a: Shape, start: int = 0) -> float:
     return a[0] ** 3 / 3
 
 
-def trsm(b: Shape, a: Shape, leaves: Any = None) -> float:
+def trsm(b: Shape, a: Shape, diag_inverses: Any = None) -> float:
     return b[0] * b[1] * a[0]
 
 
@@ -26,7 +26,7 @@ def getrf(column: Shape, start: int) -> float:
     return long * short**2 - short**3 / 3
 
 
-def eliminate(b: Shape, panel: Shape, order: Shape, start: int, leaves: Any = None) -> float:
+def eliminate(b: Shape, panel: Shape, order: Shape, start: int, diag_inverses: Any = None) -> float:
     height = b[0] - start
     width = min(panel[1], height)
     return b[1] * width * (2 * height - width)
@@ -44,7 +44,7 @@ def geqrf(column: Shape, start: int) -> float:
     return 2 * getrf(column, start)
 
 
-def reflect(c: Shape, panel: Shape, blocks: Shape, start: int, trans: str) -> float:
+def larfb(c: Shape, panel: Shape, blocks: Shape, start: int, trans: str) -> float:
     return 2 * eliminate(c, panel, blocks, start)
 
 

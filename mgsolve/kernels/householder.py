@@ -29,8 +29,8 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     return panel, tau, blocks
 
 
-@kernel(flops=flops.reflect)
-def reflect(c: Array, panel: Array, blocks: Array, start: int, trans: str) -> Array:
+@kernel(flops=flops.larfb)
+def larfb(c: Array, panel: Array, blocks: Array, start: int, trans: str) -> Array:
     """Qk c, or for ``trans="C"`` Qkᴴ c. The panel may lack its rows above ``start``."""
     backend, top = backend_of(c), panel.shape[-2] - c.shape[-2] + start
     x = backend.copy(c)
@@ -47,8 +47,8 @@ def upper(panel: Array, start: int, rows: int) -> Array:
     """The first ``rows`` of the panel's columns of R."""
     backend = backend_of(panel)
     r = backend.copy(panel[..., :rows, :])
-    flipped = r[..., start:, :].swapaxes(-1, -2)
-    backend.copy(flipped, part="lower", out=flipped)
+    transposed = r[..., start:, :].swapaxes(-1, -2)
+    backend.copy(transposed, part="lower", out=transposed)
     return r
 
 

@@ -45,7 +45,7 @@ def if_full_rank(direct: Array, x: Array, s: Array, rcond: float) -> Array:
 
 
 @kernel(small=True)
-def misfit(
+def residual_squares(
     y: Array, u: Array, s: Array, *others: Array, rcond: float, own: Range = (0, None)
 ) -> Array:
     """The squares of what ``divide`` leaves of y unexplained, added to ``others``."""

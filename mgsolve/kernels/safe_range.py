@@ -59,7 +59,7 @@ def common_scale(*screens: Screen) -> Array:
 
 
 @kernel(small=True)
-def side_scales(wanted: Any, *tiles: Array) -> Array:
+def rhs_scales(wanted: Any, *tiles: Array) -> Array:
     """The scales for these right-hand sides, or None. They are read only if ``wanted`` is set."""
     if wanted is None:
         return None
@@ -148,9 +148,9 @@ def rescale_columns(
 
 
 @kernel(free=True)
-def rescale_sides(x: Array, sides: Array, power: float) -> Array:
-    """Each column of x times a power of the scale that ``side_scales`` gave it."""
-    return x if sides is None else backend_of(x).lascl(x, sides[..., None, :] ** power)
+def rescale_rhs(x: Array, rhs: Array, power: float) -> Array:
+    """Each column of x times a power of the scale that ``rhs_scales`` gave it."""
+    return x if rhs is None else backend_of(x).lascl(x, rhs[..., None, :] ** power)
 
 
 @kernel(small=True)

@@ -14,7 +14,7 @@ from mgsolve.kernels.blas import trsm
 from mgsolve.kernels.fused import try_fused
 from mgsolve.kernels.safe_range import retried
 from mgsolve.kernels.status import no_failures, shifted
-from mgsolve.kernels.tiles import mirrored
+from mgsolve.kernels.tiles import symmetrize
 
 
 @kernel(outputs=3)
@@ -60,7 +60,7 @@ def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, .
     """U, S, Vᴴ and info. A ``hermitian`` matrix is given by its lower triangle."""
     backend = backend_of(a)
     if hermitian:
-        a = mirrored(a)
+        a = symmetrize(a)
     if results := try_fused("svd", a, dtype=a.dtype, vectors=vectors):
         return results
     work, info = a if hermitian else backend.copy(a), no_failures(a)
@@ -87,7 +87,7 @@ def _standard_form(a: Array, b: Array) -> tuple[Any, ...]:
     backend, info = backend_of(a), no_failures(a)
     work, factor = (backend.copy(x, part="hermitian", info=info) for x in (a, b))
     scales = backend.scale_into_range(work, "a"), backend.scale_into_range(factor, "b")
-    work = mirrored(work)
+    work = symmetrize(work)
     backend.potrf(factor, info)
     backend.trsm(factor, work)
     backend.trsm(factor, work, side="right", trans="C")

@@ -23,7 +23,7 @@ def checked(chunk: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     return chunk
 
 
-def flipped(a: Array) -> Array:
+def adjoint_view(a: Array) -> Array:
     """aᴴ, which for a real ``a`` is a view."""
     return backend_of(a).cast(a, a.dtype, conjugate=True).swapaxes(-1, -2)
 
@@ -41,7 +41,7 @@ def load(
 
     Whatever they leave out is never read. With ``view``, a real piece may itself be the tile.
     """
-    pieces = tuple(x[:, None] if x.ndim == 1 else flipped(x) if adjoint else x for x in pieces)
+    pieces = tuple(x[:, None] if x.ndim == 1 else adjoint_view(x) if adjoint else x for x in pieces)
     backend, batch, first = backend_of(pieces[0]), pieces[0].shape[:-2], pieces[0]
     if view and len(pieces) == 1 and first.dtype == dtype and first.dtype.kind == "f":
         return checked(first, shape, dtype)
@@ -53,7 +53,7 @@ def load(
 
 
 @kernel()
-def mirrored(a: Array) -> Array:
+def symmetrize(a: Array) -> Array:
     """The Hermitian matrix whose lower triangle is that of ``a``."""
     backend = backend_of(a)
     full = backend.copy(a, part="hermitian")

@@ -45,7 +45,7 @@ class Layout:
     device: str
     capacity: Capacity
     division: tuple[int, int] | None = None
-    """For spectral divide and conquer, the side of its square tiles and the order of a leaf."""
+    """For spectral divide and conquer, the side of its tiles and the order of a base case."""
 
     @property
     def storage(self) -> Storage:
@@ -157,7 +157,7 @@ class Layout:
         return Schedule(self.device, workers, alone, side=IN_ORDER if tight else 0)
 
     @property
-    def bands(self) -> int:
+    def column_groups(self) -> int:
         """One for each worker, or more if a few would not fit in its memory together."""
         if self.steering.alone:
             return 1

@@ -11,7 +11,7 @@ from mgsolve.plan.grids import most, split, without_gaps
 from mgsolve.plan.layout import Layout, group_bytes
 
 
-def plan_sides(
+def plan_rhs(
     layout: Layout, chunks: Chunks, dtype: np.dtype, given: tuple[int, ...], solved: tuple[int, ...]
 ) -> tuple[Chunks, Chunks]:
     """The chunks of b and of the solution, whose rows have the edges ``given`` and ``solved``."""
@@ -30,11 +30,11 @@ def plan_sides(
         (columns,) = split((without_gaps(chunks[-1]),), room)
     free = [without_gaps(b) if a == (1,) else (1,) for a, b in zip(ours, theirs, strict=True)]
     own = split(tuple(free), room // max(*columns, 1))
-    sides = tuple(map(_align, ours, theirs, own))
-    solution = tuple(b if a == (1,) else a for a, b in zip(ours, sides, strict=True))
+    rhs = tuple(map(_align, ours, theirs, own))
+    solution = tuple(b if a == (1,) else a for a, b in zip(ours, rhs, strict=True))
     tasks = math.prod(map(len, solution)) * len(columns) * layout.solve_tasks
     limits.admit(layout, tasks, layout.tile_bytes + 2 * column_bytes * most((*own, columns)))
-    return (*sides[max(-extra, 0) :], sizes(given), columns), (*solution, sizes(solved), columns)
+    return (*rhs[max(-extra, 0) :], sizes(given), columns), (*solution, sizes(solved), columns)
 
 
 def _align(a: tuple[int, ...], b: tuple[int, ...], own: tuple[int, ...]) -> tuple[int, ...]:

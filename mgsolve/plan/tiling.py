@@ -67,8 +67,8 @@ def _divided(whole: Layout, recursion: Recursion, forced: int | None) -> Layout 
         variant = replace(whole.variant, storage=storage, cost=recursion.split)
         square = _choose_tile(replace(whole, variant=variant, rows=(0, whole.n)))
         room, each = workers.resident or workers.memory, recursion.workspace
-        leaf = math.isqrt(room // (each * whole.dtype.itemsize)) if room else largest
-        division = square.tile or 1, max(min(leaf, largest), 1)
+        base_case = math.isqrt(room // (each * whole.dtype.itemsize)) if room else largest
+        division = square.tile or 1, max(min(base_case, largest), 1)
         layout = _choose_tile(replace(whole, division=division))
     return replace(layout, batch=split(whole.batch, 1))
 

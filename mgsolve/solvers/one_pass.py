@@ -18,14 +18,14 @@ from mgsolve.plan.planner import plan
 from mgsolve.plan.variants import Tiling
 from mgsolve.stores.gate import Gate, deliver_item
 
-_FEW_SIDES = 64
+_FEW_RHS = 64
 _GROUP_ROWS = 8192
 
 
 def fit_in_one_pass(a: da.Array, b: da.Array, rcond: float, errors: str) -> list[da.Array] | None:
     """``lstsq``'s results for one tall, skinny matrix and a few sides. None for anything else."""
     (m, n), k = a.shape[-2:], b.shape[-1] if b.ndim > 1 else 1
-    if max(a.ndim, b.ndim) > 2 or m <= n or not 0 < k <= max(n, _FEW_SIDES):
+    if max(a.ndim, b.ndim) > 2 or m <= n or not 0 < k <= max(n, _FEW_RHS):
         return None
     dtype, method = checks.working_dtype(a=a, b=b), methods.svd(tall=True)
     layout = plan(method.variants, a.chunks, np.result_type(dtype, float))

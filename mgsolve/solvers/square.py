@@ -15,7 +15,7 @@ from mgsolve.plan.variants import Method
 from mgsolve.stores import batched, blocked
 from mgsolve.stores.gate import Gate
 
-_FEW_SIDES = 32
+_FEW_RHS = 32
 
 
 def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
@@ -33,11 +33,11 @@ def solve_mixed(
     A ``definite`` matrix is read from its lower triangle, or from the ``upper`` one.
     """
     layout, gate = _plan((methods.cholesky if definite else methods.lu)("mixed"), a, b, errors)
-    n, sides, adjoint = layout.n, b.size * layout.n / max(a.size, 1), definite and upper
+    n, rhs, adjoint = layout.n, b.size * layout.n / max(a.size, 1), definite and upper
     # A step costs 4 n² flops for each right-hand side, and there may be tens of steps.
-    if not (layout.arguments["attempt"] and b.size) or sides > max(_FEW_SIDES, n / 256):
+    if not (layout.arguments["attempt"] and b.size) or rhs > max(_FEW_RHS, n / 256):
         return None
-    if a.ndim > 2 or b.ndim > 2 or sides > _FEW_SIDES:
+    if a.ndim > 2 or b.ndim > 2 or rhs > _FEW_RHS:
         a = operands.cast(a, layout.dtype)
         a = operands.transposed(a, conjugate=True) if adjoint else a
         return (Cholesky if definite else LU)(a, precision="mixed", errors=errors).solve(b)

@@ -20,7 +20,7 @@ from mgsolve.kernels.drivers import gesv
 from mgsolve.kernels.tiles import checked
 from mgsolve.operands import rechunked
 from mgsolve.plan.layout import Layout
-from mgsolve.plan.rhs import plan_sides
+from mgsolve.plan.rhs import plan_rhs
 from mgsolve.stores.base import Reader, Store, Sweep
 from mgsolve.stores.gate import Gate, deliver, deliver_solution
 
@@ -55,8 +55,8 @@ class BatchedStore(Store):
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
         rows = sweep.given, (0, sweep.solved[-1])
-        sides, solution = plan_sides(self.layout, b.chunks, gate.dtype, *rows)
-        b = rechunked(b, sides)
+        rhs, solution = plan_rhs(self.layout, b.chunks, gate.dtype, *rows)
+        b = rechunked(b, rhs)
         shared = math.prod(map(len, solution)) > self.layout.blocks
         factor = self._operand(self.layer.unfusable() if shared else self.layer, "ii")
         options = {"sweep": sweep, "paired": self.paired_axes(b), "gate": gate}
@@ -76,10 +76,10 @@ def solve_once(a: da.Array, b: da.Array, layout: Layout, gate: Gate) -> da.Array
     """Factor and solve in one call that keeps no factor, or None if that would factor twice."""
     if layout.tile or math.isnan(sum(layout.shape)):
         return None
-    sides, solution = plan_sides(layout, b.chunks, gate.dtype, layout.rows, layout.rows)
+    rhs, solution = plan_rhs(layout, b.chunks, gate.dtype, layout.rows, layout.rows)
     if math.prod(map(len, solution)) > layout.blocks:
         return None
-    a, b = _whole(a, layout), rechunked(b, sides)
+    a, b = _whole(a, layout), rechunked(b, rhs)
     options = {"n": layout.n, "gate": gate}
     name = layer_name("solve", a.name, b.name, layout.device, options)
     origins = Operand(known_origins(layout.batch), a.numblocks[:-2], "")

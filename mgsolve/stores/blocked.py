@@ -21,13 +21,13 @@ from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.tasks import TaskWriter
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.flow.trees import flatten, map_leaves
-from mgsolve.kernels.broadcast import batch_shape, load_sides
+from mgsolve.kernels.broadcast import batch_shape, load_rhs
 from mgsolve.kernels.tiles import load
 from mgsolve.operands import rechunked
 from mgsolve.plan import limits
 from mgsolve.plan.grids import evened
 from mgsolve.plan.layout import Layout
-from mgsolve.plan.rhs import plan_sides
+from mgsolve.plan.rhs import plan_rhs
 from mgsolve.plan.variants import Tiling
 from mgsolve.stores.base import Reader, Store, Sweep, unknown_axes
 from mgsolve.stores.gate import Gate, deliver, deliver_shaped, deliver_solution
@@ -75,23 +75,23 @@ class BlockedStore(Store):
         return _result(layer, (*self.layout.batch, *core), gate)
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
-        sides, solution = plan_sides(self.layout, b.chunks, gate.dtype, sweep.given, sweep.solved)
-        cuts = Source(b, sweep.given, edges(sides[-1])).cut_count
-        each = len(sides[-1]) * self.layout.solve_tasks + cuts
+        rhs, solution = plan_rhs(self.layout, b.chunks, gate.dtype, sweep.given, sweep.solved)
+        cuts = Source(b, sweep.given, edges(rhs[-1])).cut_count
+        each = len(rhs[-1]) * self.layout.solve_tasks + cuts
         limits.admit(self.layout, math.prod(map(len, solution[:-2])) * each)
-        b = rechunked(b, (*sides[:-2], *b.chunks[-2:]))
-        name = layer_name("solve", self.layer.name, b.name, sweep, sides[-1], gate)
+        b = rechunked(b, (*rhs[:-2], *b.chunks[-2:]))
+        name = layer_name("solve", self.layer.name, b.name, sweep, rhs[-1], gate)
         writer, (origin, inputs) = TaskWriter(name, self._schedule), self._origins(gate)
-        source = Source(b, sweep.given, edges(sides[-1]))
+        source = Source(b, sweep.given, edges(rhs[-1]))
         options = {"paired": self.paired_axes(b), "dtype": gate.dtype}
-        measure = bool(unknown_axes(sides))
-        for index, (j, k) in itertools.product(blocks(solution[:-2]), enumerate(sides[-1])):
-            ours, theirs = _broadcast(index, self.layout.batch), _broadcast(index, sides[:-2])
+        measure = bool(unknown_axes(rhs))
+        for index, (j, k) in itertools.product(blocks(solution[:-2]), enumerate(rhs[-1])):
+            ours, theirs = _broadcast(index, self.layout.batch), _broadcast(index, rhs[:-2])
             F, B = self.factors[ours], Tiles(sweep.given, (0, k), gate.dtype)
-            for i, height in enumerate(sides[-2]):
+            for i, height in enumerate(rhs[-2]):
                 pieces, spans = source.pieces(theirs, i, j)
-                B[i, 0] = load_sides(F.info, *pieces, spans=spans, shape=(height, k), **options)
-            known = tuple(axis[i] for axis, i in zip(sides, theirs, strict=False))
+                B[i, 0] = load_rhs(F.info, *pieces, spans=spans, shape=(height, k), **options)
+            known = tuple(axis[i] for axis, i in zip(rhs, theirs, strict=False))
             batch = batch_shape(pieces[0]) if measure else known
             X, info = sweep(F, list(B.values.values()))
             chunks = {
@@ -126,8 +126,8 @@ def solve_once(a: da.Array, b: da.Array, layout: Layout, gate: Gate, adjoint: bo
     source = Source(a, layout.rows, layout.columns, adjoint)
     limits.admit(layout, layout.factor_tasks + source.cut_count)
     pieces, spans = Source(b, (0, shape[0]), (0, shape[1])).pieces((), 0, 0)
-    sides = load(*pieces, spans=spans, shape=shape, dtype=gate.dtype)
-    found = solve(_load(source, (), layout), sides)
+    rhs = load(*pieces, spans=spans, shape=shape, dtype=gate.dtype)
+    found = solve(_load(source, (), layout), rhs)
     writer = TaskWriter(name, layout.schedule, job=name)
     writer.write_chunks({(0,) * b.ndim: deliver_shaped(found.x, found.info, b.shape, gate=gate)})
     limits.warn_of_slow_links(layout)

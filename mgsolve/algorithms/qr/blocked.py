@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mgsolve.algorithms.factored import SolvingFactors
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Tiles
-from mgsolve.kernels.householder import geqrf, reflect
+from mgsolve.kernels.householder import geqrf, larfb
 from mgsolve.kernels.status import first_failure
 
 
@@ -38,7 +38,7 @@ def factor(A: Tiles, anorm: Value, scales: Value = None) -> QRFactors:
         taus.append(tau)
         blocks.append(T)
         for j in range(k + 1, A.count):
-            A[0, j] = reflect(A[0, j], A[0, k], T, start, "C")  # Qkᴴ Aj
+            A[0, j] = larfb(A[0, j], A[0, k], T, start, "C")  # Qkᴴ Aj
     return QRFactors(A, taus, blocks, first_failure(anorm), anorm, scales)
 
 
@@ -47,5 +47,5 @@ def apply(F: QRFactors, B: list[Value], trans: str, height: int | None = None) -
     (x,) = B
     for k, T in list(enumerate(F.T))[:: 1 if trans == "C" else -1]:
         if k == 0 or height is None or F.QR.columns[k] < height:
-            x = reflect(x, F.QR[0, k], T, F.QR.columns[k], trans)
+            x = larfb(x, F.QR[0, k], T, F.QR.columns[k], trans)
     return [x]

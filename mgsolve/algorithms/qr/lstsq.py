@@ -13,9 +13,9 @@ from mgsolve.backends.scaling import any_unsafe, power_of_two
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.cuts import stack
 from mgsolve.kernels.dense import squares
-from mgsolve.kernels.householder import geqrf, reflect, upper
-from mgsolve.kernels.minimum_norm import above_cutoff, divide, misfit
-from mgsolve.kernels.safe_range import common_scale, rescale_sides, screen_columns
+from mgsolve.kernels.householder import geqrf, larfb, upper
+from mgsolve.kernels.minimum_norm import above_cutoff, divide, residual_squares
+from mgsolve.kernels.safe_range import common_scale, rescale_rhs, screen_columns
 from mgsolve.kernels.spectral import gesvd
 from mgsolve.kernels.status import no_failures
 from mgsolve.kernels.tiles import load
@@ -35,7 +35,7 @@ def compress_group(*problems: Problem, n: int) -> Problem:
     if all(own is None for _, own in problems):
         return _compress_in_range(stack(*(ab for ab, _ in problems)), None, n)
     scales = common_scale(*((screen_columns(ab)[0], own) for ab, own in problems))
-    parts = (rescale_sides(ab, scales if own is None else scales / own, 1) for ab, own in problems)
+    parts = (rescale_rhs(ab, scales if own is None else scales / own, 1) for ab, own in problems)
     return _compress_in_range(stack(*parts), scales, n)
 
 
@@ -46,13 +46,13 @@ def fit(*problems: Problem, n: int, rcond: float, vector: bool) -> tuple[Array, 
     r, y = ab[:n, :n], ab[:n, n:]
     if scales is not None:
         overall = common_scale(*zip(screen_columns(r)[0], scales[:n], strict=True))
-        r = rescale_sides(r, overall / scales[:n], 1)
+        r = rescale_rhs(r, overall / scales[:n], 1)
     u, s, vh, info = gesvd(r, vectors=True)
     x = divide(y, u, s, vh, r, rcond=rcond, adjoint=False)
-    residuals = misfit(y, u, s, squares(ab[:, n:], n), rcond=rcond)[0].real
+    residuals = residual_squares(y, u, s, squares(ab[:, n:], n), rcond=rcond)[0].real
     rank = above_cutoff(s, rcond).sum()
     if scales is not None:
-        x = rescale_sides(x, overall / scales[n:], 1)
+        x = rescale_rhs(x, overall / scales[n:], 1)
         residuals, s = residuals / scales[n:] ** 2, s / overall
     return x[:, 0] if vector else x, residuals, rank, s, info
 
@@ -64,14 +64,14 @@ def _compress_in_range(ab: Array, scales: Array, n: int) -> Problem:
     suspect = any_unsafe(sums, ab.dtype) or backend.xp.isnan(sums).any()
     if not suspect or (own := screen_columns(ab)[1]) is None:
         return out, scales
-    return _compress(rescale_sides(ab, own, 1), n), own if scales is None else own * scales
+    return _compress(rescale_rhs(ab, own, 1), n), own if scales is None else own * scales
 
 
 def _compress(ab: Array, n: int) -> Array:
     backend, info = backend_of(ab), no_failures(ab)
     ab, xp = backend.streaming_tsqr(ab, n), backend.xp
     panel, _, blocks = geqrf(backend.copy(ab[:, :n], info=info), 0)
-    r, y = upper(panel, 0, n), reflect(ab[:, n:], panel, blocks, 0, "C")
+    r, y = upper(panel, 0, n), larfb(ab[:, n:], panel, blocks, 0, "C")
     backend.blank(r, info)
     scale = power_of_two(xp, backend.column_sums(y[n:]), y.dtype)
     out = xp.zeros((n + 1, ab.shape[1]), ab.dtype)

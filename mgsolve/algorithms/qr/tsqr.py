@@ -13,7 +13,7 @@ from mgsolve.algorithms.factored import SolvingFactors
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels.cuts import rows, splice, stack
-from mgsolve.kernels.householder import geqrf, reflect, upper
+from mgsolve.kernels.householder import geqrf, larfb, upper
 from mgsolve.kernels.safe_range import by_own_scale, rescale, to_common_scale
 from mgsolve.kernels.status import first_failure
 
@@ -64,13 +64,13 @@ def apply(F: TSQRFactors, B: list[Value], trans: str) -> list[Value]:
     n, count = F.QR.columns[-1], len(B)
 
     def by_blocks(X: list[Value]) -> list[Value]:
-        return [X[0], *(reflect(X[i], F.QR[i, 0], F.T[i - 1], 0, trans) for i in range(1, count))]
+        return [X[0], *(larfb(X[i], F.QR[i, 0], F.T[i - 1], 0, trans) for i in range(1, count))]
 
     X = by_blocks(B) if trans == "C" else B
     heads = [X[0], *(rows(x, 0, n) for x in X[1:])]
     groups = list(zip(_groups(count), F.tree_V, F.tree_T, strict=True))
     for group, V, T in groups[:: 1 if trans == "C" else -1]:
-        Z = reflect(stack(*(heads[i] for i in group)), V, T, 0, trans)
+        Z = larfb(stack(*(heads[i] for i in group)), V, T, 0, trans)
         for place, i in enumerate(group):
             heads[i] = rows(Z, place * n, (place + 1) * n)
     X = [heads[0], *map(splice, X[1:], heads[1:])]

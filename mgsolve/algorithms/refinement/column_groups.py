@@ -1,4 +1,4 @@
-"""A matrix or its factor in a few bands of block columns, so that a pass over it is a few tasks."""
+"""A matrix or its factor in a few groups of block columns, so that a pass is a few tasks."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from mgsolve.algorithms.refinement.low_precision import InvertedCholeskyFactors
 from mgsolve.algorithms.refinement.sweeps import sweep_cholesky, sweep_lu
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import CyclicList, Structure, Tiles
-from mgsolve.kernels.tiles import mirrored
+from mgsolve.kernels.tiles import symmetrize
 
 
 @dataclass(frozen=True)
-class Banding:
-    """How the block columns with the edges ``columns`` are shared among at most ``count`` bands."""
+class ColumnGroups:
+    """How the block columns between the edges ``columns`` fall into at most ``count`` groups."""
 
     columns: tuple[int, ...]
     hermitian: bool
@@ -28,7 +28,7 @@ class Banding:
 
     @property
     def runs(self) -> list[range]:
-        """The block columns of each band, which hold about as many entries."""
+        """The block columns of each group, which hold about as many entries."""
         n, across = max(self.columns[-1], 1), len(self.columns) - 1
         shares = [1 - (1 - x / n) ** (2 if self.hermitian else 1) for x in self.columns]
         inner = (bisect.bisect_left(shares, (i + 1) / self.count) for i in range(self.count - 1))
@@ -36,13 +36,13 @@ class Banding:
         return [range(*pair) for pair in itertools.pairwise(cuts)]
 
     def of_matrix(self, A: Tiles) -> CyclicList:
-        """The bands of A."""
+        """The column groups of A."""
         if not self.hermitian:
             return self._gather(A, lambda j: [A[0, j]])
-        return self._gather(A, lambda j: [mirrored(A[j, j]), *self._below(A, j)])
+        return self._gather(A, lambda j: [symmetrize(A[j, j]), *self._below(A, j)])
 
     def of_factor(self, F: CholeskyFactors | InvertedCholeskyFactors | LUFactors) -> CyclicList:
-        """The bands of a factor, whose tiles may be narrower than the matrix's."""
+        """The column groups of a factor, whose tiles may be narrower than the matrix's."""
         if isinstance(F, LUFactors):
             return self._gather(F.LU, lambda j: [F.permutations[j], F.LU[0, j]])
         return self._gather(F.L, lambda j: [F.L[j, j], *self._below(F.L, j)])
@@ -53,16 +53,19 @@ class Banding:
             A = Tiles(self.columns, self.columns, dtype, Structure.HERMITIAN)
         else:
             A = Tiles((0, self.columns[-1]), self.columns, dtype)
-        for band, run in zip(matrix, self.runs, strict=True):
+        for column_group, run in zip(matrix, self.runs, strict=True):
             for j in run:
                 for down, i in enumerate(range(j, A.count) if self.hermitian else [0]):
-                    A[i, j] = group_products.tile_of(band, j - run.start, down)
+                    A[i, j] = group_products.tile_of(column_group, j - run.start, down)
         return A
 
     def multiply(self, matrix: list[Value], x: Value, trans: str) -> list[Value]:
         """The parts of op(A) x."""
         product = group_products.multiply_hermitian if self.hermitian else group_products.multiply
-        return [product(band, x, start=start, trans=trans) for band, start in self._each(matrix)]
+        return [
+            product(column_group, x, start=start, trans=trans)
+            for column_group, start in self._each(matrix)
+        ]
 
     def solve(self, factor: list[Value], x: Value, trans: str, inverted: bool) -> Value:
         """op(A)⁻¹ x. The diagonal tiles of a Cholesky factor may be ``inverted``."""
@@ -70,8 +73,8 @@ class Banding:
         if self.hermitian:
             sweep = partial(sweep_cholesky, inverted=inverted)
         for forward in True, False:
-            for band, start in each if forward else reversed(each):
-                x = sweep(band, x, start=start, forward=forward)
+            for column_group, start in each if forward else reversed(each):
+                x = sweep(column_group, x, start=start, forward=forward)
         return x
 
     def _each(self, values: list[Value]) -> list[tuple[Value, int]]:
@@ -84,6 +87,7 @@ class Banding:
         cuts = [*(A.columns.index(self.columns[run.start]) for run in self.runs), A.count]
         groups = ([panel(j) for j in range(*pair)] for pair in itertools.pairwise(cuts))
         made = (
-            group_products.band(*itertools.chain(*x), lengths=tuple(map(len, x))) for x in groups
+            group_products.column_group(*itertools.chain(*x), lengths=tuple(map(len, x)))
+            for x in groups
         )
         return CyclicList(made)

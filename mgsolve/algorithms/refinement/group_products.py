@@ -1,6 +1,6 @@
-"""Products with a band: a run of block columns that one task works through.
+"""Products with a column group: a run of block columns that one task works through.
 
-A band is a tuple of panels. Each is a matrix's tiles from the top, or for a Hermitian one from the
+A group is a tuple of panels. Each is a matrix's tiles from the top, or for a Hermitian one from the
 diagonal down. ``start`` is its first column.
 """
 
@@ -12,23 +12,23 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 
-Band = tuple[tuple[Array, ...], ...]
+ColumnGroup = tuple[tuple[Array, ...], ...]
 
 
 @kernel()
-def band(*values: Array, lengths: tuple[int, ...]) -> Band:
+def column_group(*values: Array, lengths: tuple[int, ...]) -> ColumnGroup:
     rest = iter(values)
     return tuple(tuple(itertools.islice(rest, length)) for length in lengths)
 
 
 @kernel()
-def tile_of(panels: Band, j: int, i: int) -> Array:
+def tile_of(panels: ColumnGroup, j: int, i: int) -> Array:
     return panels[j][i]
 
 
 @kernel()
-def multiply(panels: Band, x: Array, *, start: int, trans: str) -> Array:
-    """The band's part of op(A) x."""
+def multiply(panels: ColumnGroup, x: Array, *, start: int, trans: str) -> Array:
+    """The group's part of op(A) x."""
     backend, (x, y) = backend_of(x), _negated_and_zero(x)
     for (column,), own in zip(panels, spans(panels, start), strict=True):
         into, of = (y, x[..., own, :]) if trans == "N" else (y[..., own, :], x)
@@ -37,7 +37,7 @@ def multiply(panels: Band, x: Array, *, start: int, trans: str) -> Array:
 
 
 @kernel()
-def multiply_hermitian(panels: Band, x: Array, *, start: int, trans: str) -> Array:
+def multiply_hermitian(panels: ColumnGroup, x: Array, *, start: int, trans: str) -> Array:
     """The same where the diagonal tiles are whole, and the others stand for their mirrors too."""
     backend, (x, y) = backend_of(x), _negated_and_zero(x)
     for tiles, own in zip(panels, spans(panels, start), strict=True):
@@ -50,7 +50,7 @@ def multiply_hermitian(panels: Band, x: Array, *, start: int, trans: str) -> Arr
     return y
 
 
-def spans(panels: Band, start: int) -> list[slice]:
+def spans(panels: ColumnGroup, start: int) -> list[slice]:
     """The columns of each panel."""
     edges = itertools.accumulate((panel[-1].shape[-1] for panel in panels), initial=start)
     return [slice(*span) for span in itertools.pairwise(edges)]

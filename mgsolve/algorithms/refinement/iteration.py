@@ -1,4 +1,4 @@
-"""Iterate on a solution, with a rough factor as the preconditioner, until it can get no better."""
+"""Iterate on a solution, preconditioned by a factor in low precision, until it gets no better."""
 
 import math
 from collections.abc import Callable

@@ -54,13 +54,17 @@ def lu(A: Tiles) -> LUFactors:
         return F
     anorm, permutations, info = norm(A), [], {}
     for k, start in enumerate(A.columns[:-1]):
-        A[0, k], _, P, leaves, info[k] = low_precision_getrf(A[0, k], start, last=k == A.count - 1)
+        A[0, k], _, P, diag_inverses, info[k] = low_precision_getrf(
+            A[0, k], start, last=k == A.count - 1
+        )
         permutations.append(P)
         shared = _multipliers(A[0, k], A.columns[k + 1])
         # The entries grow to about √n times A's, which is too much for one float16.
         with math_mode(MathMode.FP16X3):
             for j in range(k + 1, A.count):
-                A[0, j] = columns.eliminate(A[0, j], A[0, k], P, start, leaves, shared=shared)
+                A[0, j] = columns.eliminate(
+                    A[0, j], A[0, k], P, start, diag_inverses, shared=shared
+                )
     return LUFactors(A, [], permutations, first_failure(anorm, *info.values()), anorm)
 
 

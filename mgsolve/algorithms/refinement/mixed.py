@@ -11,7 +11,7 @@ import numpy as np
 from mgsolve.algorithms import condition, dispatch, safe_range
 from mgsolve.algorithms.factored import SolvingFactors
 from mgsolve.algorithms.refinement import equilibrate, krylov, low_precision
-from mgsolve.algorithms.refinement.column_groups import Banding
+from mgsolve.algorithms.refinement.column_groups import ColumnGroups
 from mgsolve.algorithms.refinement.iteration import System, refine
 from mgsolve.flow.record import Value
 from mgsolve.flow.schedule import Schedule
@@ -23,7 +23,7 @@ from mgsolve.kernels.safe_range import is_set
 from mgsolve.kernels.tiles import noise
 
 _STRIP = 512
-_SIDES = 128  # right-hand sides at a time, each of which keeps up to 50 vectors
+_RHS_AT_ONCE = 128  # right-hand sides at a time, each of which keeps up to 50 vectors
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,20 @@ class MixedFactors(SolvingFactors):
     """A factor of s A, together with s A itself, from which every solve takes its residuals."""
 
     matrix: list[Value]
-    """The bands of s A."""
+    """The column groups of s A."""
     factor: list[Value]
-    """The bands of its Cholesky or LU factor."""
+    """The column groups of its Cholesky or LU factor."""
     equilibration: Value
     """R, C and the 1-norm of R s A C, if that was factored in single precision; or else None."""
     info: Value
     anorm: Value
     scales: Value
-    banding: Banding = field(metadata=STATIC)
+    groups: ColumnGroups = field(metadata=STATIC)
     dtype: np.dtype = field(metadata=STATIC)
 
     @property
     def grid(self) -> Tiles:
-        whole = 0, self.banding.columns[-1]
+        whole = 0, self.groups.columns[-1]
         return Tiles(whole, whole, self.dtype)
 
 
@@ -71,9 +71,11 @@ class _Solver:
         self.F = F
 
     @classmethod
-    def of(cls, A: Tiles, anorm: Value, scales: Value, banding: Banding, attempt: bool) -> _Solver:
-        matrix = banding.of_matrix(A)
-        solver = cls(MixedFactors(matrix, [], None, None, anorm, scales, banding, A.dtype))
+    def of(
+        cls, A: Tiles, anorm: Value, scales: Value, groups: ColumnGroups, attempt: bool
+    ) -> _Solver:
+        matrix = groups.of_matrix(A)
+        solver = cls(MixedFactors(matrix, [], None, None, anorm, scales, groups, A.dtype))
         if attempt:
             solver._factor_in_low_precision(A)
         if solver.fell_back:
@@ -96,36 +98,36 @@ class _Solver:
             if x is not None:
                 return steps, x, r
             self._fall_back()
-        return steps, self.F.banding.solve(self.F.factor, b, trans, inverted=False), None
+        return steps, self.F.groups.solve(self.F.factor, b, trans, inverted=False), None
 
     def solver(self, trans: str) -> Any:
         """``solve`` as a Solver."""
         return lambda _, B: [self.solve(B[0], trans)[1]]
 
     def _system(self, trans: str) -> System:
-        F, banding = self.F, self.F.banding
+        F, groups = self.F, self.F.groups
         return System(
-            banding.columns[-1],
-            banding.hermitian,
+            groups.columns[-1],
+            groups.hermitian,
             F.equilibration if trans == "N" else equilibrate.transposed_scales(F.equilibration),
-            partial(banding.multiply, F.matrix, trans=trans),
-            partial(banding.solve, F.factor, trans=trans, inverted=True),
+            partial(groups.multiply, F.matrix, trans=trans),
+            partial(groups.solve, F.factor, trans=trans, inverted=True),
         )
 
     def _factor_in_low_precision(self, A: Tiles) -> None:
-        banding, single = self.F.banding, "F" if A.dtype.kind == "c" else "f"
-        S, rows, columns = (_narrow_hermitian if banding.hermitian else _narrow_general)(A, single)
-        G = low_precision.cholesky(S) if banding.hermitian else low_precision.lu(S)
+        groups, single = self.F.groups, "F" if A.dtype.kind == "c" else "f"
+        S, rows, columns = (_narrow_hermitian if groups.hermitian else _narrow_general)(A, single)
+        G = low_precision.cholesky(S) if groups.hermitian else low_precision.lu(S)
         if not now(G.info).any():
-            factor, scales = banding.of_factor(G), equilibrate.pack(rows, columns, G.anorm)
+            factor, scales = groups.of_factor(G), equilibrate.pack(rows, columns, G.anorm)
             self.F = replace(self.F, factor=factor, equilibration=scales, info=G.info)
 
     def _fall_back(self) -> None:
         self.F = F = replace(self.F, factor=[], equilibration=None)
-        A = replace(F.banding.tiles(F.matrix, F.dtype), placed=True)
-        factorize = dispatch.factor_cholesky if F.banding.hermitian else dispatch.factor_lu
+        A = replace(F.groups.tiles(F.matrix, F.dtype), placed=True)
+        factorize = dispatch.factor_cholesky if F.groups.hermitian else dispatch.factor_lu
         G = factorize(A, in_range=True)
-        self.F = replace(F, factor=F.banding.of_factor(G), info=G.info)
+        self.F = replace(F, factor=F.groups.of_factor(G), info=G.info)
 
 
 def _narrow_hermitian(A: Tiles, dtype: str) -> tuple[Tiles, Value, Value]:
@@ -149,38 +151,40 @@ def _narrow_general(A: Tiles, dtype: str) -> tuple[Tiles, Value, Value]:
     return S, rows, concatenate(*columns.values())
 
 
-def solve_once(A: Tiles, b: Value, banding: Banding, attempt: bool, schedule: Schedule) -> Solution:
+def solve_once(
+    A: Tiles, b: Value, groups: ColumnGroups, attempt: bool, schedule: Schedule
+) -> Solution:
     """A⁻¹ b, without keeping a factor. ``attempt`` says whether single precision is worth a try."""
-    return steered(_solve_once, schedule, Solution(), A, b, banding=banding, attempt=attempt)
+    return steered(_solve_once, schedule, Solution(), A, b, groups=groups, attempt=attempt)
 
 
-def _solve_once(A: Tiles, b: Value, banding: Banding, attempt: bool) -> Solution:
+def _solve_once(A: Tiles, b: Value, groups: ColumnGroups, attempt: bool) -> Solution:
     """The first tile shows whether it is worth a pass over A to find its scale."""
     scales, first = None, replace(A, values={(0, 0): A[0, 0]})
     if now(is_set(safe_range.measure(first, safe_range.screens(first))[1])):
         A, _, scales = safe_range.in_range(A)
-    solver = _Solver.of(A, None, scales, banding, attempt)
+    solver = _Solver.of(A, None, scales, groups, attempt)
     if scales is None:
         return Solution(solver.solve(b, "N")[1], solver.F.info)
-    (x,) = safe_range.solve(_without_bands(solver.F), [b], solver.solver("N"))
+    (x,) = safe_range.solve(_without_factor(solver.F), [b], solver.solver("N"))
     return Solution(x, solver.F.info)
 
 
-def factor(A: Tiles, banding: Banding, attempt: bool, schedule: Schedule) -> MixedFactors:
+def factor(A: Tiles, groups: ColumnGroups, attempt: bool, schedule: Schedule) -> MixedFactors:
     """A factor to keep. ``attempt`` says whether single precision is worth a try."""
-    matrix, factor = (CyclicList([None] * len(banding.runs)) for _ in range(2))
-    result = MixedFactors(matrix, factor, None, None, None, None, banding, A.dtype)
-    return steered(_factor, schedule, result, A, banding=banding, attempt=attempt)
+    matrix, factor = (CyclicList([None] * len(groups.runs)) for _ in range(2))
+    result = MixedFactors(matrix, factor, None, None, None, None, groups, A.dtype)
+    return steered(_factor, schedule, result, A, groups=groups, attempt=attempt)
 
 
-def _factor(A: Tiles, banding: Banding, attempt: bool) -> MixedFactors:
+def _factor(A: Tiles, groups: ColumnGroups, attempt: bool) -> MixedFactors:
     """A random right-hand side shows at once whether the factor will serve."""
-    A, size, scales = safe_range.in_range(A)
-    solver = _Solver.of(A, size, scales, banding, attempt)
+    A, anorm, scales = safe_range.in_range(A)
+    solver = _Solver.of(A, anorm, scales, groups, attempt)
     if not solver.fell_back:
         solver.solve(noise(solver.F.info, (A.rows[-1], 1), A.dtype, 0), "N")
     F = solver.F
-    return replace(F, equilibration=equilibrate.nothing(size)) if solver.fell_back else F
+    return replace(F, equilibration=equilibrate.nothing(anorm)) if solver.fell_back else F
 
 
 def solve(F: MixedFactors, B: list[Value], schedule: Schedule, trans: str = "N") -> list[Value]:
@@ -191,11 +195,11 @@ def solve(F: MixedFactors, B: list[Value], schedule: Schedule, trans: str = "N")
 
 def _solve(F: MixedFactors, b: Value, trans: str) -> _Refined:
     solver, width, solutions, accounts = _Solver.restored(F), int(now(krylov.width(b))), [], []
-    for left in range(0, max(width, 1), _SIDES):
-        own = block(b, (0, None, left, left + _SIDES)) if width > _SIDES else b
+    for left in range(0, max(width, 1), _RHS_AT_ONCE):
+        own = block(b, (0, None, left, left + _RHS_AT_ONCE)) if width > _RHS_AT_ONCE else b
         steps, x, r = solver.solve(own, trans)
         if r is None:
-            r = krylov.residual(own, *F.banding.multiply(F.matrix, x, trans))
+            r = krylov.residual(own, *F.groups.multiply(F.matrix, x, trans))
         solutions.append(x)
         accounts.append(krylov.account(x, r, F.anorm, steps, solver.fell_back))
     return _Refined(concatenate(*solutions), concatenate(*accounts), solver.F.info)
@@ -211,6 +215,6 @@ def _rcond(F: MixedFactors) -> Value:
     return condition.rcond(F, solver.solver("N"), solver.solver("C"))
 
 
-def _without_bands(F: MixedFactors) -> MixedFactors:
+def _without_factor(F: MixedFactors) -> MixedFactors:
     """A record that does not keep the factor in single precision alive through a fall-back."""
     return replace(F, factor=[])

@@ -1,15 +1,15 @@
-"""The triangular sweeps through one band of a factor, each as a single task."""
+"""The triangular sweeps through one column group of a factor, each as a single task."""
 
 from mgsolve.algorithms import lu, triangular
-from mgsolve.algorithms.refinement.group_products import Band, downwards, spans
+from mgsolve.algorithms.refinement.group_products import ColumnGroup, downwards, spans
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 
 
 @kernel()
-def sweep_lu(panels: Band, x: Array, *, start: int, trans: str, forward: bool) -> Array:
-    """Take x through the band's part of L or of U. A panel is its row order and itself.
+def sweep_lu(panels: ColumnGroup, x: Array, *, start: int, trans: str, forward: bool) -> Array:
+    """Take x through the group's part of L or of U. A panel is its row order and itself.
 
     Inverted diagonal blocks would make a sweep quicker, but a refinement's steps less effective.
     """
@@ -21,8 +21,10 @@ def sweep_lu(panels: Band, x: Array, *, start: int, trans: str, forward: bool) -
 
 
 @kernel()
-def sweep_cholesky(panels: Band, x: Array, *, start: int, forward: bool, inverted: bool) -> Array:
-    """Take x through the band's part of L or of Lᴴ, whose diagonal tiles may be ``inverted``."""
+def sweep_cholesky(
+    panels: ColumnGroup, x: Array, *, start: int, forward: bool, inverted: bool
+) -> Array:
+    """Take x through the group's part of L or of Lᴴ, whose diagonal tiles may be ``inverted``."""
     backend = backend_of(x)
 
     def divide(b: Array, a: Array, trans: str) -> Array:

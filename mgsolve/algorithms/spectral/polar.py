@@ -10,7 +10,7 @@ from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.steering import steered
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.flow.trees import Record
-from mgsolve.kernels.dense import combine, rescale, shrink, unit
+from mgsolve.kernels.dense import axpby, rescale, shrink, unit
 from mgsolve.kernels.status import code, first_failure
 
 
@@ -38,21 +38,21 @@ def factor(A: Tiles, schedule: Schedule) -> PolarFactors:
 
 
 def _iterate(A: Tiles) -> _Iterated:
-    A, size, scales = safe_range.in_range(A)
-    U = unitary(normalized(A, size)[0]) if A.columns[-1] else A
-    return _Iterated(U or A, first_failure(size, code(size, int(U is None))), scales)
+    A, anorm, scales = safe_range.in_range(A)
+    U = unitary(normalized(A, anorm)[0]) if A.columns[-1] else A
+    return _Iterated(U or A, first_failure(anorm, code(anorm, int(U is None))), scales)
 
 
-def normalized(A: Tiles, size: Value) -> tuple[Tiles, Value]:
+def normalized(A: Tiles, anorm: Value) -> tuple[Tiles, Value]:
     """A with a norm near 1, or zero if it is not finite, and the factor that brought it there."""
-    scale = unit(size, A.dtype)
+    scale = unit(anorm, A.dtype)
     return pblas.each(A, lambda i, j: rescale(A[i, j], scale)), scale
 
 
 def unitary(A: Tiles) -> Tiles | None:
     """U for a normalized A, or None."""
-    (m, n), size = (A.rows[-1], A.columns[-1]), pblas.frobenius(A)
-    X = pblas.each(A, lambda i, j: shrink(A[i, j], size))
+    (m, n), anorm = (A.rows[-1], A.columns[-1]), pblas.frobenius(A)
+    X = pblas.each(A, lambda i, j: shrink(A[i, j], anorm))
     X = X if m == n else pblas.adjoint(X)
     U = qdwh.orthogonalize(X, guess=0.1 / n**1.5)
     return U if m == n or U is None else pblas.adjoint(U)
@@ -71,4 +71,4 @@ def hermitian_part(X: Tiles, Y: Tiles, ops: str, sign: int = 1) -> Tiles:
     One triangle of the product alone would take the skew errors into A's null space.
     """
     P, Q = (pblas.product(*pair, ops, Structure.HERMITIAN) for pair in ((X, Y), (Y, X)))
-    return pblas.each(P, lambda i, j: combine(P[i, j], Q[i, j], times=sign / 2, plus=sign / 2))
+    return pblas.each(P, lambda i, j: axpby(P[i, j], Q[i, j], times=sign / 2, plus=sign / 2))

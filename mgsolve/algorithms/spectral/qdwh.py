@@ -13,7 +13,7 @@ from mgsolve.algorithms import dispatch, pblas
 from mgsolve.flow.record import Value
 from mgsolve.flow.steering import now
 from mgsolve.flow.tiles import Structure, Tiles
-from mgsolve.kernels.dense import combine, disturb
+from mgsolve.kernels.dense import axpby, disturb
 
 _LOWEST = 0.05  # the bound on the singular values for which c is 100
 _RETRY = 1e-4
@@ -73,7 +73,7 @@ def _halley(X: Tiles, Z: Tiles, a: float, b: float, c: float) -> Tiles:
 
     def step(old: list[Value]) -> list[Value]:
         pairs = zip(old, dispatch.solve_cholesky(F, old), strict=True)
-        return [combine(x, y, times=b / c, plus=(a - b / c) / c) for x, y in pairs]
+        return [axpby(x, y, times=b / c, plus=(a - b / c) / c) for x, y in pairs]
 
     return pblas.by_column(X, step, X.structure)
 
@@ -81,6 +81,6 @@ def _halley(X: Tiles, Z: Tiles, a: float, b: float, c: float) -> Tiles:
 def _newton_schulz(X: Tiles, G: Tiles) -> Tiles:
     """X − (G − I) X / 2, which squares the defect and leaves little rounding of its own."""
     Y = pblas.product(pblas.shifted(G, -1), X, structure=X.structure)
-    U = pblas.each(X, lambda i, j: combine(X[i, j], Y[i, j], plus=-0.5))
+    U = pblas.each(X, lambda i, j: axpby(X[i, j], Y[i, j], plus=-0.5))
     X.values.clear()
     return U

@@ -54,14 +54,14 @@ def factor(
 def _factor(
     A: Tiles, B: Tiles | None = None, *, columns: Edges, subset: tuple[int, int], how: Division
 ) -> EighFactors:
-    A, size, of_a = safe_range.in_range(A)
+    A, anorm, of_a = safe_range.in_range(A)
     B, _, of_b = safe_range.in_range(B) if B else (None,) * 3
     try:
-        L = _factor_definite(B, size) if B else None
+        L = _factor_definite(B, anorm) if B else None
         pairs = solve(_standard_form(A, L) if L else pblas.filled(A), len(columns) > 1, subset, how)
     except Failure as failure:
-        w = constant(size, 0, (subset[1] - subset[0],), A.dtype.char.lower())
-        return EighFactors(blank(size, A.rows, columns, A), w, code(size, *failure.args))
+        w = constant(anorm, 0, (subset[1] - subset[0],), A.dtype.char.lower())
+        return EighFactors(blank(anorm, A.rows, columns, A), w, code(anorm, *failure.args))
     w, V = pairs.w, pairs.V
     del pairs
     if V and L:
@@ -70,7 +70,7 @@ def _factor(
         )
     w = rescale(rescale(w, of_b, 1), of_a, -1)
     V = pblas.regrid(V, A.rows, columns) if V else Tiles(A.rows, columns, A.dtype)
-    return EighFactors(V, w, code(size, 0))
+    return EighFactors(V, w, code(anorm, 0))
 
 
 def blank(anchor: Value, rows: Edges, columns: Edges, like: Tiles) -> Tiles:
@@ -81,10 +81,10 @@ def blank(anchor: Value, rows: Edges, columns: Edges, like: Tiles) -> Tiles:
 
 def solve(A: Tiles, vectors: bool, subset: tuple[int, int], how: Division) -> Eigenpairs:
     """The eigenvalues in the range ``subset``, and their vectors, or Failure. It uses A up."""
-    size = norm(A)
-    if np.isnan(now(size)).any():
+    anorm = norm(A)
+    if np.isnan(now(anorm)).any():
         raise Failure(NOT_FINITE)
-    scaled, scale = normalized(A, size)
+    scaled, scale = normalized(A, anorm)
     A.values.clear()
     negligible = float(np.finfo(A.dtype).eps * now(pblas.frobenius(scaled)).item())
     pairs = _conquer(scaled, *subset, _Task(how, vectors, negligible))
@@ -94,19 +94,19 @@ def solve(A: Tiles, vectors: bool, subset: tuple[int, int], how: Division) -> Ei
 def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
     """The eigenpairs from ``start`` to ``stop``, found in A's two halves. It uses A up."""
     n, real = A.rows[-1], A.dtype.char.lower()
-    if n <= task.how.leaf:
-        return _leaf(A, start, stop, task)
+    if n <= task.how.base_case:
+        return _base_case(A, start, stop, task)
     mean = now(pblas.trace(A)).item() / n
-    size, columns = pblas.frobenius(A, -mean), even_edges(stop - start, task.how.tile)
-    if now(size).item() <= task.negligible:  # One eigenvalue, n times over.
+    anorm, columns = pblas.frobenius(A, -mean), even_edges(stop - start, task.how.tile)
+    if now(anorm).item() <= task.negligible:  # One eigenvalue, n times over.
 
         def unit_vectors(i: int, j: int) -> Value:
             return identity(
-                size, (*A.rows[i : i + 2], start + columns[j], start + columns[j + 1]), A.dtype
+                anorm, (*A.rows[i : i + 2], start + columns[j], start + columns[j + 1]), A.dtype
             )
 
         units = pblas.build(A.rows, columns, A, unit_vectors) if task.vectors else None
-        return Eigenpairs(constant(size, mean, (stop - start,), real), units)
+        return Eigenpairs(constant(anorm, mean, (stop - start,), real), units)
     if not (halves := split(A, mean, task.how)):
         raise Failure(n)
     A.values.clear()
@@ -125,7 +125,7 @@ def _conquer(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
     return Eigenpairs(merge(*(x.w for x in results)), pblas.beside(parts) if parts else None)
 
 
-def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
+def _base_case(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
     """The same by one call, for a block that is small enough."""
     whole, V = (0, A.rows[-1]), Tiles((0, A.rows[-1]), (0, stop - start), A.dtype, placed=True)
     gathered = pblas.regrid(A, whole, whole)
@@ -140,10 +140,10 @@ def _leaf(A: Tiles, start: int, stop: int, task: _Task) -> Eigenpairs:
     return Eigenpairs(w, pblas.regrid(V, A.rows, columns) if task.vectors else None)
 
 
-def _factor_definite(B: Tiles, size: Value) -> Tiles:
-    """B's Cholesky factor. Its code is raised with n added, as in hegv. ``size`` is A's norm."""
+def _factor_definite(B: Tiles, anorm: Value) -> Tiles:
+    """B's Cholesky factor. Its code is raised with n added, as in hegv. ``anorm`` is A's norm."""
     F = dispatch.factor_cholesky(pblas.each(B, lambda i, j: B[i, j]), in_range=True)
-    info = NOT_FINITE if np.isnan(now(size)).any() else now(F.info).item()
+    info = NOT_FINITE if np.isnan(now(anorm)).any() else now(F.info).item()
     if info:
         raise Failure(info + B.rows[-1] * (info > 0))
     return F.L

@@ -20,8 +20,8 @@ from mgsolve.flow.steering import now, steered
 from mgsolve.flow.tiles import Edges, Structure, Tiles
 from mgsolve.flow.trees import Record
 from mgsolve.kernels.cuts import rows
-from mgsolve.kernels.dense import add, squares, turn
-from mgsolve.kernels.minimum_norm import divide, if_full_rank, misfit
+from mgsolve.kernels.dense import add, adjoint_copy, squares
+from mgsolve.kernels.minimum_norm import divide, if_full_rank, residual_squares
 from mgsolve.kernels.safe_range import rescale, rescale_rows
 from mgsolve.kernels.spectral import magnitudes
 from mgsolve.kernels.status import code, first_failure
@@ -48,7 +48,7 @@ def factor(A: Tiles, vectors: bool, hermitian: bool, how: Division) -> SVDFactor
     )
     S = rescale(found.S, found.scales, -1) if F else found.S
     Vh = Tiles(columns, whole, A.dtype)
-    Vh.values = {(j, 0): turn(found.V[0, j]) for j in range(found.V.count)}
+    Vh.values = {(j, 0): adjoint_copy(found.V[0, j]) for j in range(found.V.count)}
     if not F:
         return SVDFactors(found.U, S, Vh, found.info, found.scales)
     info = first_failure(F.anorm, found.info)
@@ -63,12 +63,12 @@ def _factor(A: Tiles, columns: Edges, hermitian: bool, how: Division) -> _Triple
         lower = {(i, j): tile for (i, j), tile in A.values.items() if i >= j}
         A = replace(A, structure=Structure.HERMITIAN, diagonal_filled=False, values=lower)
         del lower
-    A, size, scales = safe_range.in_range(A)
+    A, anorm, scales = safe_range.in_range(A)
     A = pblas.general(A)
     try:
-        if np.isnan(now(size)).any():
+        if np.isnan(now(anorm)).any():
             raise Failure(NOT_FINITE)
-        A, scale = polar.normalized(A, size)
+        A, scale = polar.normalized(A, anorm)
         if not (U := polar.unitary(A)):
             raise Failure(n)
         # The eigenvalues of −H ascend as the singular values descend.
@@ -76,14 +76,14 @@ def _factor(A: Tiles, columns: Edges, hermitian: bool, how: Division) -> _Triple
         A.values.clear()
         pairs = qdwh_eig.solve(H, len(columns) > 1, (0, n), how)
     except Failure as failure:
-        U, V = (qdwh_eig.blank(size, (0, n), columns, A) for _ in "UV")
-        S = constant(size, 0, (n,), A.dtype.char.lower())
-        return _Triplets(U, V, S, code(size, *failure.args), scales)
+        U, V = (qdwh_eig.blank(anorm, (0, n), columns, A) for _ in "UV")
+        S = constant(anorm, 0, (n,), A.dtype.char.lower())
+        return _Triplets(U, V, S, code(anorm, *failure.args), scales)
     if pairs.V:
         U, V = (pblas.regrid(X, (0, n), columns) for X in (pblas.product(U, pairs.V), pairs.V))
     else:
         U = V = Tiles((0, n), columns, A.dtype)
-    return _Triplets(U, V, magnitudes(pairs.w, scale), code(size, 0), scales)
+    return _Triplets(U, V, magnitudes(pairs.w, scale), code(anorm, 0), scales)
 
 
 def left(F: SVDFactors, columns: Edges) -> Tiles:
@@ -110,7 +110,7 @@ def solve(F: SVDFactors, B: list[Value], rcond: float, residuals: bool) -> list[
     x = if_full_rank(direct, _divide(F, y, rcond=rcond, adjoint=False), F.S, rcond)
     if not residuals:
         return [x]
-    lost = [misfit(y, u, F.S, rcond=rcond, own=span) for u, _, span in _blocks(F)]
+    lost = [residual_squares(y, u, F.S, rcond=rcond, own=span) for u, _, span in _blocks(F)]
     return [x, add(*lost, squares(whole, n))]
 
 

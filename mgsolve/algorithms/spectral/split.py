@@ -15,7 +15,7 @@ from mgsolve.flow.retile import even_edges
 from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.steering import now
 from mgsolve.flow.tiles import Structure, Tiles
-from mgsolve.kernels.dense import combine
+from mgsolve.kernels.dense import axpby
 from mgsolve.kernels.tiles import noise
 
 _LANCZOS_STEPS = 40
@@ -25,7 +25,7 @@ _PLACES = 0.5, 0.3, 0.8, 0.1  # in the gap between two Ritz values, for each att
 @dataclass(frozen=True)
 class Division:
     tile: int
-    leaf: int
+    base_case: int
     """The largest order that is solved in one call."""
     schedule: Schedule
 
@@ -35,10 +35,10 @@ def split(A: Tiles, mean: float, how: Division) -> list[tuple[Tiles, Tiles]] | N
 
     ``mean`` is that of the eigenvalues. What the split leaves out is checked.
     """
-    n, size = A.rows[-1], pblas.frobenius(A)
-    limit = (20 + 5 * math.sqrt(n)) * np.finfo(A.dtype).eps * now(size).item()
+    n, anorm = A.rows[-1], pblas.frobenius(A)
+    limit = (20 + 5 * math.sqrt(n)) * np.finfo(A.dtype).eps * now(anorm).item()
     for attempt in range(len(_PLACES)):
-        if not (bases := _bases(pblas.shifted(A, -mean), size, how, attempt)):
+        if not (bases := _bases(pblas.shifted(A, -mean), anorm, how, attempt)):
             continue
         images = [pblas.product(A, V) for V in bases]
         if now(pblas.frobenius(pblas.product(bases[1], images[0], "CN"))).item() <= limit:
@@ -71,7 +71,7 @@ def choose_shift(A: Tiles, anchor: Value, how: Division, attempt: int) -> tuple[
 def _bases(A: Tiles, anchor: Value, how: Division, attempt: int) -> list[Tiles] | None:
     n, (shift, radius) = A.rows[-1], choose_shift(A, anchor, how, attempt)
     scale = 1 / (1.05 * radius)
-    X = pblas.each(A, lambda i, j: combine(A[i, j], times=scale, shift=-shift * scale * (i == j)))
+    X = pblas.each(A, lambda i, j: axpby(A[i, j], times=scale, shift=-shift * scale * (i == j)))
     if not (sign := qdwh.orthogonalize(X, guess=0.02 / n)):
         return None
     below = round((n - now(pblas.trace(sign)).item()) / 2)
@@ -95,7 +95,7 @@ def _bases(A: Tiles, anchor: Value, how: Division, attempt: int) -> list[Tiles] 
 def _project(sign: Tiles, side: int, V: Tiles, width: int) -> qr.QRFactors:
     """The QR factor of (I + side · sign) V."""
     Y = pblas.product(sign, V)
-    Y.values = pblas.each(V, lambda i, j: combine(V[i, j], Y[i, j], plus=side)).values
+    Y.values = pblas.each(V, lambda i, j: axpby(V[i, j], Y[i, j], plus=side)).values
     Y = pblas.regrid(Y, (0, V.rows[-1]), even_edges(V.columns[-1], width))
     return blocked.factor(Y, norm(Y))
 

@@ -10,7 +10,7 @@ from mgsolve.flow.record import kernel
 from mgsolve.kernels import drivers
 from mgsolve.kernels.cuts import concatenate, stack
 from mgsolve.kernels.dense import squares
-from mgsolve.kernels.tiles import flipped
+from mgsolve.kernels.tiles import adjoint_view
 
 
 @kernel(outputs=2)
@@ -32,7 +32,7 @@ def ritz(*triangles: Array, keep: int) -> tuple[Array, ...]:
     """The leading U, S and V of the stacked triangles, and info."""
     whole = stack(*triangles)
     u, s, vh, info = drivers.svd(whole, dtype=whole.dtype)
-    return u[..., :keep].copy(), s[..., :keep].copy(), flipped(vh[..., :keep, :]).copy(), info
+    return u[..., :keep].copy(), s[..., :keep].copy(), adjoint_view(vh[..., :keep, :]).copy(), info
 
 
 @kernel()

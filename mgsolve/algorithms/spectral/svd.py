@@ -10,7 +10,7 @@ from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Edges, Structure, Tiles
 from mgsolve.kernels.cuts import rows
 from mgsolve.kernels.dense import squares
-from mgsolve.kernels.minimum_norm import divide, misfit
+from mgsolve.kernels.minimum_norm import divide, residual_squares
 from mgsolve.kernels.safe_range import rescale
 from mgsolve.kernels.spectral import gesvd, gesvd_in_range, largest_values
 from mgsolve.kernels.status import first_failure
@@ -114,7 +114,7 @@ def solve(F: SVDFactors, B: list[Value], rcond: float, residuals: bool) -> list[
     if not residuals:
         return [x]
     beyond = (squares(block, 0 if i else n) for i, block in enumerate(Y))
-    return [x, misfit(y, U, F.S, *beyond, rcond=rcond)]
+    return [x, residual_squares(y, U, F.S, *beyond, rcond=rcond)]
 
 
 def solve_adjoint(F: SVDFactors, B: list[Value], rcond: float) -> list[Value]:

@@ -18,7 +18,7 @@ from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.steering import now, steered
 from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels.cuts import block
-from mgsolve.kernels.dense import turn
+from mgsolve.kernels.dense import adjoint_copy
 from mgsolve.kernels.safe_range import is_set, is_suspect, rescale
 from mgsolve.kernels.status import code, column_sums
 from mgsolve.kernels.tiles import noise
@@ -99,7 +99,7 @@ def _factor(A: Tiles, k: int, tol: Tolerance, seed: int, thin: bool) -> Truncate
     lengths = subspace.larger(lengths, *(subspace.misses(image, u, S) for image, u in pairs))
     info = subspace.verdict(info, subspace.shortfalls(lengths, S, tol.enough, tol.own))
     S = rescale(subspace.leading(S, k), scales, -1)
-    return TruncatedSVDFactors(found, S, turn(best), lengths, info)
+    return TruncatedSVDFactors(found, S, adjoint_copy(best), lengths, info)
 
 
 def _times(A: Tiles, V: Value, count: int, thin: bool) -> list[Value]:

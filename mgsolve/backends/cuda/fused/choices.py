@@ -66,6 +66,6 @@ def constants(shape: Shape, m: int, n: int, shared_bytes: int) -> dict[str, int]
     return {"M": m, "N": n, **sizes, "SHARED_BYTES": shared_bytes - 512}
 
 
-def width(n: int, sides: int) -> int:
+def width(n: int, rhs: int) -> int:
     """Choose how many right-hand sides a kernel takes at a time, among few, to compile few."""
-    return 1 if sides == 1 else min(max(n, 2), 4 if n <= 32 else 8)
+    return 1 if rhs == 1 else min(max(n, 2), 4 if n <= 32 else 8)

@@ -23,7 +23,7 @@ from mgsolve.backends.protocol import Array, Triangle
 Results = tuple[Array, ...] | None
 
 _TRIANGLES = get_args(Triangle)
-_MOST_SIDES = 64  # A team takes its right-hand sides in turn, and the libraries side by side.
+_MOST_RHS = 64  # A team takes its right-hand sides in turn, and the libraries side by side.
 
 
 def cholesky(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:
@@ -131,9 +131,11 @@ def svd(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True
     """Return the reduced U, S, Vᴴ and info. Without ``vectors``, U and Vᴴ are 0×0."""
     m, n = a.shape[-2:]
     if m < n:
-        if not (flipped := svd(resources, a.swapaxes(-1, -2), dtype=dtype, vectors=vectors)):
+        if not (
+            transposed_view := svd(resources, a.swapaxes(-1, -2), dtype=dtype, vectors=vectors)
+        ):
             return None
-        v, s, uh, info = flipped
+        v, s, uh, info = transposed_view
         return uh.swapaxes(-1, -2), s, v.swapaxes(-1, -2), info
     if not (kernel := kernel_for(resources, "svd", a, dtype, VECTORS=vectors)):
         return None
@@ -144,7 +146,7 @@ def svd(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True
 
 def _solver(resources: Resources, name: str, a: Array, b: Array, dtype: np.dtype) -> Kernel | None:
     n, k = b.shape[-2:]
-    if a.shape[:-2] != b.shape[:-2] or k > max(n, _MOST_SIDES):
+    if a.shape[:-2] != b.shape[:-2] or k > max(n, _MOST_RHS):
         return None
     return kernel_for(resources, name, a, dtype, WIDTH=choices.width(n, k))
 

@@ -4,23 +4,23 @@
 #include "substitution.cuh"
 
 struct Vectors : Pivoting {
-    Sides sides;
+    RightHandSides rhs;
 };
 typedef Workspace<Square, Vectors> Space;
 
 // If the matrix was scaled, bring each right-hand side into the safe range too. Two bits for each
 // say whether it rose or fell. Inlined, this rare step would cost the kernel registers.
-__noinline__ unsigned scale_sides(Vectors& own) {
+__noinline__ unsigned scale_rhs(Vectors& own) {
     unsigned moves = 0;
 #pragma unroll 1
     for (int c = 0; c < WIDTH; ++c) {
         Exponents found;
 #pragma unroll 1
-        for (int i = member(); i < (own.shift ? N : 0); i += TEAM) found.include(own.sides(i, c));
+        for (int i = member(); i < (own.shift ? N : 0); i += TEAM) found.include(own.rhs(i, c));
         found.join([](int x) { return across_team(x, Larger()); });
 #pragma unroll 1
         for (int i = member(); i < N; i += TEAM)
-            own.sides(i, c) = own.sides(i, c) * power_of_two(found.shift());
+            own.rhs(i, c) = own.rhs(i, c) * power_of_two(found.shift());
         moves |= (found.shift() > 0 ? 1 : found.shift() < 0 ? 2 : 0) << 2 * c;
     }
     sync_team();
@@ -33,7 +33,7 @@ void scale_solution(Vectors& own, unsigned moves) {
     for (int at = member(); at < N * WIDTH; at += TEAM) {
         const int i = at % N, c = at / N, move = moves >> 2 * c & 3;
         const int shift = move == 1 ? 2 * MARGIN : move ? -MARGIN : 0;
-        own.sides(i, c) = own.sides(i, c) * power_of_two(own.shift - shift);
+        own.rhs(i, c) = own.rhs(i, c) * power_of_two(own.shift - shift);
     }
 }
 
@@ -52,8 +52,8 @@ void solve(i64 count, char* overflow, View input, View b, View x, i64 k, int* in
         };
         const auto substitute = [&] {
             const bool scaled = in_any_team(own.shift);
-            const unsigned moves = scaled ? scale_sides(own) : 0;
-            Substitution rows(own.sides, [&](int i) { return own.order[i]; });
+            const unsigned moves = scaled ? scale_rhs(own) : 0;
+            Substitution rows(own.rhs, [&](int i) { return own.order[i]; });
             rows.solve<false>(entry, true);
             rows.solve<true>(entry, false);
             if (in_any_team(own.shift)) scale_solution(own, moves);

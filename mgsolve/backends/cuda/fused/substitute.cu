@@ -7,7 +7,7 @@ enum Triangle { SKIP, PLAIN, UNIT_DIAGONAL, ADJOINT };
 
 typedef Matrix<N, N> Square;
 struct Vectors {
-    Sides sides;
+    RightHandSides rhs;
     short rows[N];
 };
 typedef Workspace<Square, Vectors> Space;
@@ -36,7 +36,7 @@ void substitute(i64 count, char* overflow, View factors, View b, View x, i64 k, 
         const bool ordered = orders && team() < space.present;
         const auto solve = [&] {
             const short* order = space.vectors().rows;
-            Substitution rows(space.vectors().sides,
+            Substitution rows(space.vectors().rhs,
                               [&](int i) { return ordered && !scatter ? order[i] : i; });
             if (lower != SKIP) rows.solve<false>(entry, lower == UNIT_DIAGONAL);
             if (upper != SKIP) rows.solve<true>(entry, upper == UNIT_DIAGONAL);

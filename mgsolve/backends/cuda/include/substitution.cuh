@@ -3,23 +3,23 @@
 #include "divisor.cuh"
 #include "team.cuh"
 
-typedef Matrix<N, WIDTH> Sides;
+typedef Matrix<N, WIDTH> RightHandSides;
 
 // A member's rows of the right-hand sides: every TEAM-th. The team passes each finished row of the
-// solution around in `sides`, which in the end holds all of it.
+// solution around in `rhs`, which in the end holds all of it.
 struct Substitution {
     static constexpr int ROWS = parts(N, TEAM);
-    Sides& sides;
+    RightHandSides& rhs;
     T x[ROWS][WIDTH];
 
     static int row(int r) { return member() + r * TEAM; }
 
-    // Row i is row source(i) of `sides`.
-    template <class Source> Substitution(Sides& sides, Source source) : sides(sides) {
+    // Row i is row source(i) of `rhs`.
+    template <class Source> Substitution(RightHandSides& rhs, Source source) : rhs(rhs) {
 #pragma unroll
         for (int r = 0; r < ROWS; ++r)
 #pragma unroll
-            for (int c = 0; c < WIDTH; ++c) x[r][c] = sides(source(min(row(r), N - 1)), c);
+            for (int c = 0; c < WIDTH; ++c) x[r][c] = rhs(source(min(row(r), N - 1)), c);
         sync_team();
     }
 
@@ -38,7 +38,7 @@ struct Substitution {
                 if (row(r) == k) {
 #pragma unroll
                     for (int c = 0; c < WIDTH; ++c)
-                        sides(k, c) = x[r][c] = unit ? x[r][c] : by(x[r][c]);
+                        rhs(k, c) = x[r][c] = unit ? x[r][c] : by(x[r][c]);
                 }
                 sync_team();
 #pragma unroll
@@ -46,7 +46,7 @@ struct Substitution {
                     if (s == r && (UPPER ? row(s) >= k : row(s) <= k)) continue;
 #pragma unroll
                     for (int c = 0; c < WIDTH; ++c)
-                        x[s][c] = add_product(x[s][c], column[s], sides(k, c));
+                        x[s][c] = add_product(x[s][c], column[s], rhs(k, c));
                 }
             }
         }
@@ -59,11 +59,11 @@ struct Substitution {
         for (int r = 0; r < ROWS; ++r)
 #pragma unroll
             for (int c = 0; c < WIDTH; ++c)
-                if (row(r) < N) sides(target(row(r)), c) = x[r][c];
+                if (row(r) < N) rhs(target(row(r)), c) = x[r][c];
     }
 };
 
-// Take the `k` columns of `b` through the workspace's `sides`, WIDTH at a time, and on to `x`.
+// Take the `k` columns of `b` through the workspace's `rhs`, WIDTH at a time, and on to `x`.
 // prepare() is called once, when the first of them and all earlier copies have arrived.
 template <class Space, class Prepare, class Solve, class Failed>
 void solve_columns(const Space& space, View b, View x, int k, Prepare prepare, Solve solve,
@@ -72,7 +72,7 @@ void solve_columns(const Space& space, View b, View x, int k, Prepare prepare, S
         space.template each<N, WIDTH>(
             b,
             [&](const T& entry, int of, int i, int j) {
-                start_copy<true>(space.vectors(of).sides(i, j), entry);
+                start_copy<true>(space.vectors(of).rhs(i, j), entry);
             },
             width);
         finish_copies();
@@ -85,7 +85,7 @@ void solve_columns(const Space& space, View b, View x, int k, Prepare prepare, S
         space.template each<N, WIDTH>(
             x,
             [&](T& entry, int of, int i, int j) {
-                entry = failed(of) ? missing<T>() : space.vectors(of).sides(i, j);
+                entry = failed(of) ? missing<T>() : space.vectors(of).rhs(i, j);
             },
             min(k, WIDTH));
         if (WIDTH == 1 || (k -= WIDTH) <= 0) break;  // WIDTH is 1 only for one column.

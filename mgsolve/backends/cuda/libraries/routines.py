@@ -92,8 +92,8 @@ def trsm(
     )
     if is_batch(a.count, a.m * a.n) and b.m * b.n <= 1 << 22:
         routine = typed(cublas, "trsm_batched_64", b.dtype)
-        for _, count, (triangles, sides) in _slices(resources, a, b):
-            call(routine, *head, triangles, a.across, sides, b.across, count)
+        for _, count, (triangles, rhs) in _slices(resources, a, b):
+            call(routine, *head, triangles, a.across, rhs, b.across, count)
     else:
         routine = typed(cublas, "trsm_64", b.dtype)
         for i in range(b.count):

@@ -7,12 +7,12 @@ import mgsolve as mg
 from mgsolve.algorithms.refinement.low_precision import inverse_potrf
 from mgsolve.backends import HOST, select
 from mgsolve.backends.math_mode import MathMode, math_mode
-from mgsolve.kernels.diag_inverses import invert_leaves, invert_whole, solve_by_leaves
+from mgsolve.kernels.diag_inverses import invert_diag_blocks, invert_whole, trsm_by_inverses
 from tests.matrices import adjoint, cholesky_ratio, gaussian, host, lu_ratio, op, positive, tiles
 
 
 @pytest.fixture
-def leaf(device, monkeypatch):
+def block(device, monkeypatch):
     """The GPU's own size. The host has none, and gets a small one."""
     monkeypatch.setattr(HOST, "diag_block", 8)
     return select(device).diag_block
@@ -23,10 +23,10 @@ def on(device, work, *arrays):
     return backend.run(lambda: work(*map(backend.adopt, arrays)), wait=True)
 
 
-def test_factors_are_as_good_as_by_substitution(leaf, dtype):
-    n = 5 * leaf + 3
+def test_factors_are_as_good_as_by_substitution(block, dtype):
+    n = 5 * block + 3
     a, general = positive((n, n), dtype), gaussian((n, n), dtype)
-    with tiles(4 * leaf):
+    with tiles(4 * block):
         lower, f = host(mg.cholesky(a)), mg.LU(general).persist()
     assert cholesky_ratio(a, lower) < 1
     assert lu_ratio(general, host(f.lu), host(f.piv)) < 1
@@ -34,35 +34,35 @@ def test_factors_are_as_good_as_by_substitution(leaf, dtype):
 
 @pytest.mark.parametrize("count", [4, 7])
 @pytest.mark.parametrize("in_place", [False, True])
-def test_a_solve_by_any_number_of_leaves(device, leaf, count, in_place):
+def test_a_solve_by_any_number_of_blocks(device, block, count, in_place):
     def work(a, b):
         backend = select(device)
         out = backend.copy(b)
-        solve_by_leaves(a, invert_leaves(a, "lower"), out if in_place else b, out)
+        trsm_by_inverses(a, invert_diag_blocks(a, "lower"), out if in_place else b, out)
         return out
 
-    n = count * leaf
+    n = count * block
     a, b = np.eye(n) + np.tril(gaussian((n, n)), -1) / n, gaussian((n, 5), seed=1)
     np.testing.assert_allclose(a @ host(on(device, work, a, b)), b, rtol=0, atol=1e-13)
 
 
-def test_poor_leaves_are_not_used(device, leaf):
-    n = 4 * leaf
-    good = np.eye(n) + np.tril(gaussian((n, n)), -1) / leaf
-    assert on(device, lambda a: invert_leaves(a, "lower"), good).shape == (4, leaf, leaf)
+def test_poor_inverses_are_not_used(device, block):
+    n = 4 * block
+    good = np.eye(n) + np.tril(gaussian((n, n)), -1) / block
+    assert on(device, lambda a: invert_diag_blocks(a, "lower"), good).shape == (4, block, block)
     poor = good.copy()
     poor[-8:, -8:] = np.eye(8) - 4 * np.tri(8, k=-1)
     for a in poor, good * 1e200, good * np.nan:
-        assert on(device, lambda a: invert_leaves(a, "lower"), a) is None
+        assert on(device, lambda a: invert_diag_blocks(a, "lower"), a) is None
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-def test_whole_inverses(device, leaf, dtype):
+def test_whole_inverses(device, block, dtype):
     def both(a, lower):
         with math_mode(MathMode.FP16):  # The inverse of a triangle must not obey it.
             return inverse_potrf(a)[0], invert_whole(lower)
 
-    n = 8 * leaf
+    n = 8 * block
     lower, x = (
         np.eye(n, dtype=dtype) + np.tril(gaussian((n, n), dtype), -1) / n**0.5 / 2,
         gaussian(n),
@@ -75,7 +75,7 @@ def test_whole_inverses(device, leaf, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize("shape", [(128, 128), (1000, 384), (5001, 1024), (30_000, 256)])
-def test_the_rough_panel(cupy, dtype, shape):
+def test_the_low_precision_panel(cupy, dtype, shape):
     def work(a):
         return (out := backend.empty(a.shape, a.dtype)), backend.low_precision_getrf(a, out)
 
@@ -91,7 +91,7 @@ def test_the_rough_panel(cupy, dtype, shape):
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize("trans", ["NN", "NC", "TN", "CT"])
 @pytest.mark.parametrize("order", "CF")
-def test_rough_products(cupy, dtype, trans, order):
+def test_products_in_each_math_mode(cupy, dtype, trans, order):
     backend, (m, n, k) = select("gpu"), (1101, 1032, 1027)
     c, a, b = gaussian((m, n), dtype), gaussian((m, k), dtype, 1), gaussian((k, n), dtype, 2)
     wanted = a.astype(complex) @ b.astype(complex)

@@ -45,6 +45,7 @@ _SMALL_STACK = 256  # Stacks of matrices up to this size are quicker in double p
 
 
 def cholesky(precision: str) -> Method:
+    """Cholesky, in "full" or in "mixed" precision."""
     if precision == "mixed":
         tiled = _mixed(_HERMITIAN, tiles_per_task=4, hermitian=True)
     else:
@@ -55,6 +56,7 @@ def cholesky(precision: str) -> Method:
 
 
 def lu(precision: str) -> Method:
+    """LU with partial pivoting, in "full" or in "mixed" precision."""
     if precision == "mixed":
         tiled = _mixed(replace(_COLUMNS, lone_tile=4096), tiles_per_task=3, hermitian=False)
     else:
@@ -79,6 +81,7 @@ def householder_qr(reduced: bool = False, raw: bool = False) -> Method:
 
 
 def eigh(n: int, generalized: bool, vectors: bool, subset: tuple[int, int]) -> Method:
+    """The Hermitian eigenvalue problem of order n, by one call or else by divide and conquer."""
     options: dict[str, Any] = {"vectors": vectors, "subset": subset}
     workspace = _GENERALIZED_WORKSPACE if generalized else _EIGH_WORKSPACE
     calls = one_call(partial(one_call_eigh.factor, **options), workspace, Structure.HERMITIAN, True)
@@ -111,12 +114,15 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
 
 
 def polar() -> Method:
+    """The polar decomposition of a matrix that is not wide, by QDWH."""
     cost = Cost(18, _PRODUCTS, steering=Steering(7))
     tiled = Variant("steered", Storage(Tiling.SQUARES), qdwh_polar.factor, cost, _schedule)
     return Method((batched(tiled), tiled), "has a polar iteration that did not converge (code {})")
 
 
 def truncated_svd(k: int, tol: truncated.Tolerance, seed: int) -> Method:
+    """The k largest singular triplets, on the user's own chunks where those will do."""
+
     def on(tiling: Tiling, matrices: float) -> Variant:
         storage = Storage(tiling, views=True, read_only=True)
         algorithm = partial(truncated.factor, k=k, tol=tol, seed=seed)

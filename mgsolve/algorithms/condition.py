@@ -61,6 +61,7 @@ def peak(*z: Array) -> Array:
 
 @kernel()
 def unit_vector(row: Array, norm: Array, rows: tuple[int, int], dtype: Any) -> Array:
+    """These rows of the unit vector whose 1 is in ``row``, scaled for a solve."""
     return _scaled(backend_of(norm).xp.arange(*rows)[:, None] == row[..., None, None], norm, dtype)
 
 

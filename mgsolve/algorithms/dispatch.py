@@ -39,7 +39,7 @@ def factor_lu(A: Tiles, in_range: bool = False) -> LUFactors:
 
 
 def fused_lu(A: Tiles, in_range: bool) -> LUFactors | None:
-    """The same by a fused kernel, or None if there is none for A."""
+    """A's LU factors by a fused kernel, or None if there is none for A."""
     fused, scales = factor_fused("lu", A, None if in_range else itemgetter(-1), kept=True)
     if not fused:
         return None
@@ -79,21 +79,25 @@ def solve_triangular(
 
 
 def logdet(F: CholeskyFactors) -> Value:
+    """log det A"""
     fused = F.scales is None and _fused("determinant", F.L)
     return 2 * fused[0] if fused else cholesky.logdet(F)
 
 
 def sign(F: LUFactors) -> Value:
+    """The sign of A's determinant."""
     fused = _fused("determinant", F.LU, F.ipiv[0], sign=True)
     return fused[0] if fused else lu.sign(F)
 
 
 def logabsdet(F: LUFactors) -> Value:
+    """log |det A|"""
     fused = F.scales is None and _fused("determinant", F.LU)
     return fused[0] if fused else lu.logabsdet(F)
 
 
 def det(F: LUFactors) -> Value:
+    """det A"""
     fused = F.scales is None and _fused("determinant", F.LU, F.ipiv[0])
     return fused[0] if fused else lu.det(F)
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+from mgsolve.algorithms import pblas
 from mgsolve.backends.protocol import Part
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Edges, Structure, Tiles
@@ -51,12 +52,14 @@ def parts(A: Tiles, i: int, j: int) -> tuple[Part, ...]:
 
 
 def norm(A: Tiles) -> Value:
-    """The 1-norm of A. A triangular A must have its diagonal tiles filled."""
+    """The 1-norm of A."""
+    A = A if A.structure is Structure.HERMITIAN else pblas.filled(A)
     sums = (column_sums(A[i, j], *parts(A, i, j)) for i, j in A.values)
     return one_norm(*sums, spans=tuple(A.span(i, j) for i, j in A.values))
 
 
 def codes(F: Factorization) -> Value:
+    """Read each matrix's info code."""
     return F.info
 
 

@@ -80,18 +80,22 @@ def packed(F: LUFactors) -> Tiles:
 
 
 def pivots(F: LUFactors) -> Value:
+    """The pivots of all steps, as LAPACK's getrf gives them but counted from 0."""
     return concatenate(*F.ipiv)
 
 
 def sign(F: LUFactors) -> Value:
+    """The sign of A's determinant."""
     return determinant.sign(_diagonal(F), pivots(F))
 
 
 def logabsdet(F: LUFactors) -> Value:
+    """log |det A|"""
     return determinant.log_magnitude(_diagonal(F), F.scales)
 
 
 def det(F: LUFactors) -> Value:
+    """det A"""
     return determinant.product(_diagonal(F), pivots(F), F.scales)
 
 

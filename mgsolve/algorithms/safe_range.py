@@ -36,7 +36,7 @@ def scale_columns(A: Tiles) -> tuple[Value, Value]:
 
 
 def scale_definite(A: Tiles) -> tuple[Value, Value]:
-    """The same for Cholesky, which cannot overflow, and needs only a subnormal A scaled."""
+    """Scale A up if it is subnormal, and return its norm and scales. Cholesky cannot overflow."""
     found = screens(A)
     for position in found:
         A[position] = safe_range.by_first_scale(A[position], found[0, 0])
@@ -52,7 +52,7 @@ def rescaled(A: Tiles, scales: Value, power: int = 1) -> Tiles:
 
 
 def in_range(A: Tiles) -> tuple[Tiles, Value, Value]:
-    """For a steered program: s A, its norm, and the scales."""
+    """Return s A, its norm, and the scales. Only a steered program can wait for those."""
     anorm, scales = measure(A, screens(A))
     if not now(safe_range.is_set(scales)):
         return A, anorm, scales
@@ -82,7 +82,7 @@ def solve_in_range(
     power: float = 1,
     with_s: bool = True,
 ) -> list[Value]:
-    """The same for a B that needs no scaling. If not ``with_s``, it solves with s A."""
+    """Do what ``solve`` does, but leave B unscaled. If not ``with_s``, it solves with s A."""
     tops = F.grid.rows[: len(B)]
     if transposed:
         B = [rescale_rows(b, F.scales, top, 1, False) for b, top in zip(B, tops, strict=True)]

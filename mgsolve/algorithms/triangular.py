@@ -95,5 +95,5 @@ def solve_upper(panels: Sequence[tuple[Value, int]], x: Value, trans: str = "N")
 
 
 def block_columns(A: Tiles) -> list[tuple[Value, int]]:
-    """Those of a matrix in block columns, as ``solve_upper`` takes them."""
+    """List A's block columns as ``solve_upper`` takes them."""
     return [(A[0, k], A.columns[k]) for k in range(A.count)]

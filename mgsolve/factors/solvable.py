@@ -91,6 +91,6 @@ class Solvable(Factor):
     def _require_full(self, name: str) -> None:
         if self._mixed:
             raise ValueError(
-                f'A factor made with precision="mixed" is too inexact to give {name} to double '
+                f'A factor made with precision="mixed" is too rough to give {name} to double '
                 'precision; it only solves. Make one with precision="full".'
             )

@@ -66,7 +66,7 @@ class Node:
         self.arguments, self.inputs = arguments, [x.node for x in arguments if type(x) is Ref]
 
     def flops(self) -> float:
-        """For one real matrix. It is 0 for a kernel that does not say, or reads no tile."""
+        """Count its flops for one real matrix, or 0 if its kernel does not say or reads no tile."""
         count = self.traits.flops if self.traits else None
         if count is None or None in map(_shape, self.inputs):
             return 0

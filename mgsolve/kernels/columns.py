@@ -97,6 +97,7 @@ def eliminate_transposed(b: Array, panel: Array, order: Array, start: int, trans
 
 @kernel()
 def permute_rows(panel: Array, order: Array) -> Array:
+    """Copy the panel with its rows in this ``order``."""
     return backend_of(panel).permute(panel, order)
 
 

@@ -9,6 +9,7 @@ from mgsolve.flow.record import kernel
 
 @kernel()
 def block(tile: Array, span: tuple[Any, ...]) -> Array:
+    """Copy the part of the tile within ``span``."""
     top, bottom, left, right = span
     return backend_of(tile).copy(tile[..., top:bottom, left:right])
 
@@ -30,11 +31,13 @@ def diagonal(tile: Array, start: int) -> Array:
 
 @kernel(small=True)
 def concatenate(*vectors: Array) -> Array:
+    """Join arrays along their last axis."""
     return backend_of(vectors[0]).xp.concatenate(vectors, axis=-1)
 
 
 @kernel(small=True)
 def rows(tile: Array, start: int, stop: int) -> Array:
+    """Copy the tile's rows from ``start`` to ``stop``."""
     return backend_of(tile).copy(tile[..., start:stop, :])
 
 

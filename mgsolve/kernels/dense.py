@@ -26,6 +26,7 @@ def product(ops: tuple[str, ...], *pairs: Array) -> Array:
 
 @kernel()
 def add(first: Array, *others: Array) -> Array:
+    """Add tiles up, from the left."""
     return reduce(_accumulate, others, backend_of(first).copy(first))
 
 
@@ -68,6 +69,7 @@ def rescale(x: Array, scale: Array) -> Array:
 
 @kernel()
 def unscale(x: Array, scale: Array) -> Array:
+    """Divide each matrix by its ``scale``."""
     return x / scale[(..., *[None] * (x.ndim - scale.ndim))]
 
 
@@ -80,6 +82,7 @@ def shrink(x: Array, size: Array) -> Array:
 
 @kernel()
 def disturb(x: Array, level: float, seed: Any) -> Array:
+    """Add Gaussian noise of this ``level``."""
     return axpby(x, noise(no_failures(x), x.shape[-2:], x.dtype, seed), plus=level)
 
 
@@ -99,11 +102,13 @@ def squares(x: Array, start: int) -> Array:
 
 @kernel(small=True)
 def trace(x: Array) -> Array:
+    """The real part of each matrix's trace."""
     return x.diagonal(0, -2, -1).real.sum(-1, dtype=float)
 
 
 @kernel(small=True)
 def total(*terms: Array, power: float = 1) -> Array:
+    """Add numbers up, and raise their sum to the ``power``."""
     return backend_of(terms[0]).xp.asarray(sum(terms[1:], terms[0]) ** power)
 
 

@@ -41,6 +41,7 @@ def divide(
 
 @kernel()
 def if_full_rank(direct: Array, x: Array, s: Array, rcond: float) -> Array:
+    """Take the ``direct`` solution for each matrix of full rank, and ``x`` for the others."""
     return backend_of(x).xp.where(above_cutoff(s, rcond).all(-2, keepdims=True), direct, x)
 
 

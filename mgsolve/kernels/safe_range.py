@@ -39,7 +39,7 @@ def screen(tile: Array, part: Part = "full", mirror: Part | None = None) -> Scre
 
 @kernel(small=True)
 def screen_columns(b: Array) -> Screen:
-    """The same for columns that each have a scale of their own. Their sums stay unscaled."""
+    """Screen columns that each have a scale of their own. Their sums stay unscaled."""
     backend = backend_of(b)
     sums = backend.column_sums(b)
     scales = safe_scales(backend.xp, sums, b, (-2,)) if any_unsafe(sums, b.dtype) else None
@@ -137,7 +137,7 @@ def rescale_rows(x: Array, scales: Scales, top: int, power: float, with_s: bool 
 def rescale_columns(
     x: Array, scales: Scales, left: int, power: float, with_s: bool = True, upper: bool = False
 ) -> Array:
-    """The same for columns from ``left`` on. With ``upper``, those below the diagonal stay."""
+    """Scale columns from ``left`` on like ``rescale_rows``, or only their ``upper`` part."""
     if scales is None:
         return x
     backend, (m, n) = backend_of(x), x.shape[-2:]

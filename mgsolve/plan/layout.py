@@ -33,6 +33,8 @@ def polynomial(coefficients: tuple[float, ...], x: int) -> int:
 
 @dataclass(frozen=True)
 class Layout:
+    """A variant, with the tiles in which it takes this input on these workers."""
+
     variant: Variant
     batch: Chunks
     rows: tuple[int, ...]
@@ -99,7 +101,7 @@ class Layout:
 
     @property
     def height(self) -> int:
-        """That of the tallest tile."""
+        """The height of the tallest tile."""
         return max(sizes(self.rows))
 
     @property
@@ -123,7 +125,7 @@ class Layout:
 
     @property
     def peak_bytes(self) -> int:
-        """On one worker, beyond the input, if the factor is kept. It spills what is over."""
+        """What one worker holds beyond the input if the factor is kept. It spills the excess."""
         across, workers, each = self.across, self.capacity.workers, self._tile_count
         share = -(-self.blocks * each // workers)
         if not self.tile:
@@ -158,7 +160,7 @@ class Layout:
 
     @property
     def column_groups(self) -> int:
-        """One for each worker, or more if a few would not fit in its memory together."""
+        """Refinement takes one for each worker, or more if a few would not fit in its memory."""
         if self.steering.alone:
             return 1
         room = (self.capacity.resident or self.capacity.memory or math.inf) / 4
@@ -205,7 +207,7 @@ class Layout:
 
     @property
     def solve_tasks(self) -> int:
-        """For one block of the batch and one of columns."""
+        """How many tasks solve for one block of the batch and one block of columns."""
         return self._count(self.cost.solve_tasks)
 
     def _count(self, coefficients: tuple[float, ...]) -> int:

@@ -62,6 +62,7 @@ def no_variant(oversized: Layout | None, divisible: bool) -> ValueError:
 
 
 def admit_factor(layout: Layout) -> None:
+    """Refuse a factorization whose tasks are too large or too many."""
     admit(layout, layout.factor_tasks, layout.task_bytes)
     if layout.blocked and not (layout.capacity.resident or current_client()):
         _admit_without_spilling(replace(layout, batch=()))
@@ -79,6 +80,7 @@ def _admit_without_spilling(one: Layout) -> None:
 
 
 def warn_of_slow_links(layout: Layout) -> None:
+    """Warn, once, where a large matrix would go between GPUs over TCP."""
     large = layout.m * layout.n * layout.dtype.itemsize >= _SLOW_BYTES
     if layout.capacity.slow_links and layout.blocked and large:
         _warn_of_tcp()

@@ -39,6 +39,8 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Store(ABC):
+    """The graph layer that makes a factor, and the ways to add layers that use it."""
+
     layout: Layout
     layer: Layer
 
@@ -75,4 +77,5 @@ class Store(ABC):
 
 
 def unknown_axes(chunks: Chunks) -> set[int]:
+    """Find the axes, counted from the end, whose chunk sizes are unknown."""
     return {i - len(chunks) for i, axis in enumerate(chunks) if math.isnan(sum(axis))}

@@ -37,6 +37,8 @@ Index = tuple[int, ...]
 
 @dataclass(frozen=True)
 class BlockedStore(Store):
+    """Each leaf of a Factorization is the result of a task, or a part of one."""
+
     factors: dict[Index, Factorization]
     """References to the factor of each block of the batch."""
 

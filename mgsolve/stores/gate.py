@@ -17,6 +17,8 @@ from mgsolve.kernels.status import blanked
 
 @dataclass(frozen=True)
 class Gate:
+    """How one result is handed to the user."""
+
     errors: str
     """As users give it, "raise" or "nan", or "ignore" for the codes themselves."""
     cause: str
@@ -37,13 +39,13 @@ def deliver(value: Array, info: Array, origin: tuple[int, ...], *, gate: Gate) -
 
 @kernel()
 def deliver_item(results: tuple[Array, ...], item: int, *, gate: Gate) -> Array:
-    """The same for one of a lone matrix's ``results``, the last of which is its info."""
+    """Deliver one of a lone matrix's ``results``, the last of which is its info."""
     return deliver(results[item], results[-1], (), gate=gate)
 
 
 @kernel()
 def deliver_shaped(x: Array, info: Array, shape: tuple[int, ...], *, gate: Gate) -> Array:
-    """The same for a lone matrix's solution, which may be wanted as a vector."""
+    """Deliver a lone matrix's solution, which may be wanted as a vector."""
     return deliver(x.reshape(shape), info, (), gate=gate)
 
 
@@ -51,7 +53,7 @@ def deliver_shaped(x: Array, info: Array, shape: tuple[int, ...], *, gate: Gate)
 def deliver_solution(
     x: Array, info: Array, origin: tuple[int, ...], batch: tuple[int, ...], k: int, *, gate: Gate
 ) -> Array:
-    """The same for the folded solution of right-hand sides of shape ``(*batch, rows, k)``."""
+    """Deliver the folded solution of right-hand sides of shape ``(*batch, rows, k)``."""
     return move(unfold(_screen(x, info, origin, gate), (*batch, x.shape[-2], k)), gate.gpu)
 
 

@@ -72,7 +72,10 @@ class Report:
 
 @dataclass(frozen=True)
 class _Summary:
-    """Of a box of the batch. Positions count from its corner, so chunk sizes need not be known."""
+    """The failures in one box of the batch.
+
+    Positions count from its corner, so chunk sizes need not be known.
+    """
 
     shape: tuple[int, ...]
     counts: Counter[int]
@@ -81,6 +84,7 @@ class _Summary:
 
 
 def gather_report(info: da.Array, cause: str) -> Report:
+    """Reduce the info codes on the workers, and bring their summary to the client."""
     summary = reduce_chunks(info, _summarize, _join).compute()
     indices, codes = [x for x, _ in summary.failures], [x for _, x in summary.failures]
     return Report(dict(sorted(summary.counts.items())), indices, codes, cause, summary.map)

@@ -188,8 +188,9 @@ def _factor(A: Tiles, groups: ColumnGroups, attempt: bool) -> MixedFactors:
 
 
 def solve(F: MixedFactors, B: list[Value], schedule: Schedule, trans: str = "N") -> list[Value]:
-    """x, the rows of ``krylov.account``, and info."""
-    refined = steered(_solve, schedule, _Refined(), F, *B, trans=trans)
+    """Solve with s A, and return x, the rows of ``krylov.account``, and info."""
+    needed = replace(F, scales=None)  # Each value that a program is given costs two tasks.
+    refined = steered(_solve, schedule, _Refined(), needed, *B, trans=trans)
     return [refined.x, refined.account, refined.info]
 
 

@@ -143,9 +143,9 @@ class HostBackend:
         w = np.empty((info.size, a.shape[-1]), np.finfo(a.dtype).dtype)
         if a.size:
             heevd = get_lapack_funcs("heevd" if a.dtype.kind == "c" else "syevd", dtype=a.dtype)
-            codes = np.empty(info.size, np.int32)
+            codes, options = np.empty(info.size, np.int32), _spectral_options(a, vectors)
             for i, matrix in enumerate(_writable(a)):
-                w[i], matrix[...], codes[i] = heevd(matrix, vectors, lower=True, overwrite_a=True)
+                w[i], matrix[...], codes[i] = heevd(matrix, vectors, lower=True, **options)
             _record(info, codes)
         return w.reshape(a.shape[:-1])
 
@@ -155,9 +155,9 @@ class HostBackend:
         s = np.empty(a.shape[:-1], np.finfo(a.dtype).dtype)
         if a.size:
             gesdd = get_lapack_funcs("gesdd", dtype=a.dtype)
-            codes = np.empty(info.shape, np.int32)
+            codes, options = np.empty(info.shape, np.int32), _spectral_options(a, vectors)
             for i in np.ndindex(info.shape):
-                left, s[i], right, codes[i] = gesdd(a[i], vectors, overwrite_a=True)
+                left, s[i], right, codes[i] = gesdd(a[i], vectors, **options)
                 if vectors:
                     u[i], vh[i] = left, right
             _record(info, codes)
@@ -234,6 +234,11 @@ class HostBackend:
         herk = get_blas_funcs("herk" if c.dtype.kind == "c" else "syrk", dtype=c.dtype)
         for factor, matrix in zip(_readable(a), _writable(c), strict=True):
             matrix[...] = herk(-1, factor, beta=1, c=matrix, lower=True, overwrite_c=True)
+
+
+def _spectral_options(a: Array, vectors: bool) -> dict[str, Any]:
+    """Without vectors SciPy gives LAPACK so little workspace that its reduction is not blocked."""
+    return {"overwrite_a": True} | ({} if vectors else {"lwork": 3 * 64 * a.shape[-1] + 1024})
 
 
 def _readable(a: Array) -> Array:

@@ -7,7 +7,9 @@ scales of its columns, which are None unless some had to be brought into the saf
 
 from typing import Any
 
-from mgsolve.backends import backend_of
+import numpy as np
+
+from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import any_unsafe, power_of_two
 from mgsolve.flow.record import kernel
@@ -59,9 +61,10 @@ def fit(*problems: Problem, n: int, rcond: float, vector: bool) -> tuple[Array, 
 
 def _compress_in_range(ab: Array, scales: Array, n: int) -> Problem:
     """The small result shows whether it is worth looking at the columns' scales."""
-    backend, out = backend_of(ab), _compress(ab, n)
-    sums = backend.column_sums(out)
-    suspect = any_unsafe(sums, ab.dtype) or backend.xp.isnan(sums).any()
+    out = _compress(ab, n)
+    # On a busy GPU, every further launch on these few numbers would have to wait its turn.
+    sums = move(backend_of(ab).column_sums(out), gpu=False)
+    suspect = any_unsafe(sums, ab.dtype) or np.isnan(sums).any()
     if not suspect or (own := screen_columns(ab)[1]) is None:
         return out, scales
     return _compress(rescale_rhs(ab, own, 1), n), own if scales is None else own * scales

@@ -7,11 +7,12 @@ from mgsolve.algorithms import lu, safe_range, triangular
 from mgsolve.algorithms.cholesky import CholeskyFactors
 from mgsolve.algorithms.factored import by_columns, identity_column
 from mgsolve.algorithms.lu import LUFactors
-from mgsolve.flow.record import Value
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.flow.record import Value, kernel
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.kernels.blas import gemm, herk, trsm
 from mgsolve.kernels.columns import substitute_transposed
-from mgsolve.kernels.dense import axpby
 from mgsolve.kernels.safe_range import rescale_rows
 from mgsolve.kernels.tiles import constant
 
@@ -31,7 +32,7 @@ def of_cholesky(F: CholeskyFactors) -> Tiles:
             X[i, j] = (
                 herk(X[i, j], Y[i, k]) if i == j else gemm(X[i, j], Y[i, k], Y[j, k], transb="C")
             )
-        X[i, j] = rescale_rows(axpby(X[i, j], times=-1), F.scales, X.rows[i], 1)
+        X[i, j] = rescale_rows(negate(X[i, j]), F.scales, X.rows[i], 1)
     return X
 
 
@@ -45,6 +46,13 @@ def transposed_of_lu(F: LUFactors) -> Tiles:
         )
 
     return by_columns(F.LU.rows, F.LU.columns, F.LU.dtype, column)
+
+
+@kernel()
+def negate(x: Array) -> Array:
+    """−x. CuPy's own arithmetic would flush subnormals in single precision to zero."""
+    backend = backend_of(x)
+    return backend.lascl(x, backend.xp.full((1, 1), -1.0))
 
 
 def _divide(b: Value, a: Value, trans: str) -> Value:

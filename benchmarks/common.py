@@ -1,6 +1,7 @@
 """What the benchmarks share: one dask-cuda worker, resident input, timing and true memory use."""
 
 import gc
+import statistics
 import threading
 import time
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from dask.base import unpack_collections
 from distributed import wait
 
 import mgsolve as mg
+
+REPEATS = 3
 
 
 @contextmanager
@@ -34,6 +37,17 @@ def timed(call):
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result
+
+
+def median_time(client, keep, call, repeats=REPEATS, warm_ups=1):
+    """The median seconds from the call to its persisted result, and the last run's result."""
+    seconds = []
+    for _ in range(warm_ups + repeats):
+        result = None
+        settle(client, keep)
+        taken, result = timed(lambda: resident(call()))
+        seconds.append(taken)
+    return statistics.median(seconds[warm_ups:]), result
 
 
 def settle(client, keep, empty_pool=False):

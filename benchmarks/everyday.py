@@ -11,7 +11,7 @@ import numpy as np
 
 import mgsolve as mg
 from benchmarks.blocked import block, matrix
-from benchmarks.common import one_worker, resident, settle, timed
+from benchmarks.common import REPEATS, median_time, one_worker, resident, settle, timed
 
 CHUNK = 4096
 SOLVE_SIZES = 2048, 4096, 8192, 12000, 16384, 24576, 32768
@@ -78,13 +78,9 @@ def compare(client, job, n, repeats):
     a = resident(matrix(kind, n, CHUNK))
     b = resident(da.ones(n, chunks=CHUNK).map_blocks(cupy.asarray, meta=cupy.empty(0)))
     given = [a, b, resident(mg.Cholesky(a)) if job.startswith("kept") else None]
-    seconds = []
-    for _ in range(repeats + 2):  # Each of the worker's two threads has to warm up.
-        result = None
-        settle(client, given)
-        taken, result = timed(lambda: resident(call(*given)))
-        seconds.append(taken)
-    ours, x = statistics.median(seconds[2:]), result[0] if job == "qr" else result
+    # Each of the worker's two threads has to warm up.
+    ours, result = median_time(client, given, lambda: call(*given), repeats, warm_ups=2)
+    x = result[0] if job == "qr" else result
     found = (x.sum(1) if x.ndim == 2 else x).compute().get()
     difference = np.abs(found - wanted).max() / np.abs(wanted).max() if x.ndim else np.nan
     print(
@@ -96,7 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--sizes", type=int, nargs="+", help="by default, those of the manual")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=REPEATS)
     options = parser.parse_args()
     with one_worker() as client:
         print(f"{'times in ms':<16} {'n':>7} {'mgsolve':>8} {'PyTorch':>8} {'difference':>11}")

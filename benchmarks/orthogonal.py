@@ -11,25 +11,12 @@ import dask.array as da
 import numpy as np
 
 import mgsolve as mg
-from benchmarks.common import one_worker, resident, settle, timed
-
-REPEATS = 3
+from benchmarks.common import REPEATS, median_time, one_worker, resident, settle, timed
 
 
 def gaussian(shape, chunks, seed=0):
     with dask.config.set({"array.backend": "cupy"}):
         return resident(da.random.default_rng(seed).standard_normal(shape, chunks=chunks))
-
-
-def median_time(client, keep, call):
-    """The median seconds from the call to its persisted result, after one run to warm up."""
-    seconds = []
-    for _ in range(REPEATS + 1):
-        result = None
-        settle(client, keep)
-        taken, result = timed(lambda: resident(call()))
-        seconds.append(taken)
-    return statistics.median(seconds[1:]), result
 
 
 def xgeqrf(n):

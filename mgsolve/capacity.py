@@ -28,6 +28,8 @@ class Capacity:
     """Are there several GPUs, which exchange tiles over TCP?"""
     largest_order: int | None = None
     """The largest n that the workers' cuSOLVER takes in one eigh or SVD, or None for any."""
+    compute_capability: tuple[int, int] = (0, 0)
+    """That of the oldest GPU, or zeros if it is not known."""
 
 
 def current_client() -> Client | None:
@@ -82,12 +84,14 @@ def _of_cluster(client: Client, device: str, fresh: bool) -> Capacity:
         resident=min(filter(None, resident), default=None),
         slow_links=len({gpu.uuid for gpu in gpus}) > 1 and not over_ucx,
         largest_order=min(filter(None, (gpu.largest_order for gpu in gpus)), default=None),
+        compute_capability=min((gpu.compute_capability for gpu in gpus), default=(0, 0)),
     )
 
 
 def _of_process(device: str) -> Capacity:
     if device != "cpu" and (gpu := card()):
-        return Capacity(1, CPU_COUNT, True, gpu.memory, largest_order=gpu.largest_order)
+        found = Capacity(1, CPU_COUNT, True, gpu.memory, largest_order=gpu.largest_order)
+        return replace(found, compute_capability=gpu.compute_capability)
     return _without_card(device, CPU_COUNT, MEMORY_LIMIT)
 
 

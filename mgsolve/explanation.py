@@ -16,7 +16,7 @@ from mgsolve.runtime.homes import tile_map
 _MAP, _MOST_PRINTED = "the worker of each tile", 24
 _MEANINGS = {
     "batched": "one task for each chunk of whole matrices",
-    "blocked": "a task for each step on a tile",
+    "blocked": "cut into tiles, which are factored step by step",
     "tree": "blocks of rows, then a reduction tree",
     "steered": "one task decides, as the numbers come in, what is done next with the tiles",
     "single": "gathered on one worker, and solved there as one task",

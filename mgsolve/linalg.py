@@ -17,7 +17,7 @@ from mgsolve.factors.polar import Polar
 from mgsolve.factors.qr import QR, RawQR, ReducedQR
 from mgsolve.factors.svd import SVD, ReducedSVD, SingularValues
 from mgsolve.factors.truncated import Truncated
-from mgsolve.solvers.square import solve_general, solve_mixed, solve_triangle
+from mgsolve.solvers.square import solve_definite, solve_general, solve_mixed, solve_triangle
 
 
 class QRResult(NamedTuple):
@@ -76,9 +76,7 @@ def solve(
     definite = assume_a == "pos"
     if precision == "mixed" and (x := solve_mixed(a, b, definite, upper, errors)) is not None:
         return x
-    if definite:
-        return Cholesky(operands.cast(a, checks.factor_dtype(a, b)), upper, errors=errors).solve(b)
-    return operands.as_columns(b, lambda b: solve_general(a, b, errors))
+    return solve_definite(a, b, upper, errors) if definite else solve_general(a, b, errors)
 
 
 def solve_triangular(

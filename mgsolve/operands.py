@@ -1,7 +1,6 @@
 """Turn what users pass into Dask arrays that the planner can work with."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -70,9 +69,9 @@ def right_hand_side(b: Any, a_shape: tuple[Any, ...]) -> da.Array:
     return array
 
 
-def as_columns(b: da.Array, solve: Callable[[da.Array], da.Array]) -> da.Array:
-    """``solve(b)``, for a ``solve`` that does not take a vector."""
-    return solve(b[:, None])[..., 0] if b.ndim == 1 else solve(b)
+def column_chunks(b: da.Array) -> Chunks:
+    """The chunks of right-hand sides, where a vector counts as one column."""
+    return (*b.chunks, (1,)) if b.ndim == 1 else b.chunks
 
 
 def holds_cupy(array: da.Array) -> bool:

@@ -30,6 +30,7 @@ class Card(NamedTuple):
     limit: int | None
     """The bytes from which its worker spills."""
     largest_order: int | None
+    compute_capability: tuple[int, int]
 
 
 @dataclass
@@ -63,7 +64,8 @@ def card(dask_worker: Any = None, share: float = DEVICE_TARGET) -> Card | None:
     if limit and (limit in shares or limit > memory):
         limit = int(share * memory)
     # The driver does not say that a UUID is a slice's.
-    return Card(gpus[0].uuid.replace("MIG-", "GPU-"), memory, limit, toolkit.largest_order())
+    uuid = gpus[0].uuid.replace("MIG-", "GPU-")
+    return Card(uuid, memory, limit, toolkit.largest_order(), gpus[0].compute_capability)
 
 
 def survey(client: Client, cards: bool, fresh: bool) -> Survey:

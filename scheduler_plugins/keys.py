@@ -2,6 +2,9 @@
 
 A key is a name, a mark, and then the fields of a ``Place``. Dask's optimizer drops annotations and
 renames fused tasks, but it leaves all of a key after the name alone.
+
+A task that makes a chunk of an array must have that chunk's key. If it runs a group of calls, it
+carries a key of our form as its first argument instead.
 """
 
 from __future__ import annotations
@@ -42,8 +45,8 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, key: Any) -> Place | None:
-        ours = isinstance(key, tuple) and len(key) == 2 + len(cls._fields) and key[1] == _MARK
-        return cls(*key[2:]) if ours else None
+        fits = isinstance(key, tuple) and len(key) == 2 + len(cls._fields)
+        return cls(*key[2:]) if fits and isinstance(key[1], str) and key[1] == _MARK else None
 
     @property
     def rank(self) -> tuple[int, ...]:
@@ -66,11 +69,22 @@ class Place(NamedTuple):
         return (down * height + self.column % height + self.block) % count
 
 
-def flops(task: Any) -> int:
-    """Those of a task's specification, with all the calls that Dask has fused into it."""
+def places(task: Any) -> list[Place]:
+    """Find the Place in a task's specification, or those of all that Dask has fused into it."""
     if not hasattr(task, "has_subgraph"):
-        return 0  # Fusion leaves the old key behind as an alias.
+        return []  # Fusion leaves the old key behind as an alias.
     if task.has_subgraph():
-        return sum(map(flops, task.args[0].values()))
-    place = Place.of(task.key)
-    return max(place.flops, 0) if place else 0
+        return [place for inner in task.args[0].values() for place in places(inner)]
+    place = Place.of(task.key) or (Place.of(task.args[0]) if task.args else None)
+    return [place] if place else []
+
+
+def flops(task: Any) -> int:
+    """Count the flops of a task's specification."""
+    return sum(max(place.flops, 0) for place in places(task))
+
+
+def job_of(task: Any) -> str:
+    """Name the factorization to which a scheduler's task belongs, or return an empty string."""
+    found = [own] if (own := Place.of(task.key)) else places(task.run_spec)
+    return next((place.job for place in found if place.job), "")

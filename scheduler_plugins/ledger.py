@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
-from scheduler_plugins.keys import Place, flops
+from scheduler_plugins.keys import flops, job_of
 
 GPU_METRIC = "mgsolve-gpu"
 """The entry of a worker's heartbeat that names its GPU."""
@@ -49,6 +49,7 @@ class Ledger(SchedulerPlugin):
         self._scheduler = scheduler
         self._accounts: deque[_Account] = deque(maxlen=ENTRIES)
         self._open: dict[str, _Account] = {}
+        self._account_of: dict[TaskState, _Account] = {}
 
     def entries(self) -> list[dict[str, Any]]:
         """Oldest first."""
@@ -62,21 +63,20 @@ class Ledger(SchedulerPlugin):
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **_: Any) -> None:
         for key in tasks:
-            if not ((place := Place.of(key)) and place.job):
+            task = scheduler.tasks[key]
+            if task in self._account_of or not (job := job_of(task)):
                 continue
-            if place.job not in self._open:
-                self._open[place.job] = _Account(place.job)
-                self._accounts.append(self._open[place.job])
-            account, task = self._open[place.job], scheduler.tasks[key]
-            if task not in account.known:
-                account.known[task] = task.state == "memory"
-                account.tasks += 1
-                account.done += account.known[task]
+            if job not in self._open:
+                self._open[job] = _Account(job)
+                self._accounts.append(self._open[job])
+            account = self._account_of[task] = self._open[job]
+            account.known[task] = task.state == "memory"
+            account.tasks += 1
+            account.done += account.known[task]
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        place = Place.of(key)
-        account, task = self._open.get(place.job if place else ""), self._scheduler.tasks[key]
-        if account is None or task not in account.known:
+        task = self._scheduler.tasks[key]
+        if (account := self._account_of.get(task)) is None:
             return
         if worker := task.processing_on:
             account.started = account.started or time.monotonic()
@@ -95,7 +95,7 @@ class Ledger(SchedulerPlugin):
             error = task.exception_text or "Several workers died while they had this task."
             account.fail(key[0], kwargs["worker"], error[:1000])
         elif finish == "forgotten":
-            del account.known[task]
+            del account.known[task], self._account_of[task]
             if not account.known:
                 account.arriving.clear()
                 account.workers.clear()

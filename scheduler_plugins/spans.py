@@ -10,7 +10,7 @@ from distributed.scheduler import TaskGroup, TaskState
 from distributed.spans import Span
 
 from scheduler_plugins.hooks import SpanRegistry
-from scheduler_plugins.keys import Place
+from scheduler_plugins.keys import Place, job_of
 from scheduler_plugins.ledger import ENTRIES
 
 _PREFIX = "mgsolve."
@@ -34,15 +34,15 @@ class Spans(SchedulerPlugin):
         self._registry: Any = SpanRegistry.of(scheduler)
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **_: Any) -> None:
-        if not self._registry or not any(map(Place.of, tasks)):
+        jobs = {task: job for key in tasks if (job := job_of(task := scheduler.tasks[key]))}
+        if not self._registry or not (jobs or any(map(Place.of, tasks))):
             return
         made, call = dict[str, Span](), str(uuid.uuid4())
         groups = {scheduler.tasks[key].group for key in tasks}
         given = {(self._registry.span_of(group), group) for group in groups if group.span_id}
-        for key in tasks:
-            if (place := Place.of(key)) and place.job:
-                span = self._enter(task := scheduler.tasks[key], place.job, made)
-                self._calls.setdefault(call := span.id, set()).add((span, task.group))
+        for task, job in jobs.items():
+            span = self._enter(task, job, made)
+            self._calls.setdefault(call := span.id, set()).add((span, task.group))
         # What else the graph has, such as the input and the solves, goes with its factorization.
         self._calls.setdefault(call, set()).update(x for x in given if x[0].name == ("default",))
         self._let_go(scheduler)

@@ -125,6 +125,9 @@ class Machine:
         memory.total, memory.reserved = gpu.installed, gpu.installed - gpu.memory
         return 0 if memory.version == 0x02000028 else 25
 
+    def _nvmlDeviceGetCudaComputeCapability(self, handle, *outs):
+        return sum(map(put, outs, self.all[handle.value].capability))
+
     def _nvmlDeviceGetMigMode(self, handle, mode, pending):
         return put(mode, 1) if self.all[handle.value].slices else 3
 

@@ -1,11 +1,14 @@
 """LAPACK's test matrices and acceptance ratios."""
 
 from pathlib import Path
+from unittest import mock
 
 import dask
 import numpy as np
 import pytest
 import scipy.io
+
+from mgsolve.plan.layout import Layout
 
 THRESHOLD = 30
 SIZES = 0, 1, 2, 3, 5, 10, 50
@@ -21,6 +24,11 @@ def host(x):
 
 def tiles(size):
     return dask.config.set({"mgsolve.tile-size": size})
+
+
+def ungrouped():
+    """Plan a task for each call, as several workers get them, even for a lone worker."""
+    return mock.patch.object(Layout, "on_lone_worker", False)
 
 
 def public_file(name):

@@ -98,7 +98,7 @@ def test_progress_in_a_terminal(client, capsys, monkeypatch):
     ("call", "cubes"),
     [
         (mg.Cholesky, 1 / 3),
-        (mg.inv, 2 / 3 + 2),
+        (mg.inv, 2 / 3 + (4**2 + 3**2 + 2**2 + 1) / 4**3 + 1),  # U is solved from the diagonal on.
         (lambda a: mg.solve(a, a), 2 / 3 + 2),
         (lambda a: mg.solve(a, a, assume_a="pos"), 1 / 3 + 2),
     ],

@@ -63,7 +63,7 @@ def machine(monkeypatch):
 )
 def test_nvml_lists_what_cuda_would(machine, names, wanted):
     machine(LARGE, SLICED, SMALL, visible=names)
-    assert nvml.visible() == [(gpu.uuid, gpu.memory) for gpu in wanted]
+    assert nvml.visible() == [(gpu.uuid, gpu.memory, gpu.capability) for gpu in wanted]
 
 
 def test_cards_are_numbered_from_the_largest_unless_by_their_slots(machine, monkeypatch):

@@ -21,7 +21,7 @@ from mgsolve.runtime.tier import DeviceTier
 from scheduler_plugins.keys import Place
 from scheduler_plugins.pacing import PREFETCH
 from tests.clusters import host_cluster, lazy_matrix, until
-from tests.matrices import THRESHOLD, assert_eigh, gaussian, solve_ratio, tiles
+from tests.matrices import THRESHOLD, assert_eigh, gaussian, solve_ratio, tiles, ungrouped
 
 factors = pytest.mark.parametrize("factor", [mg.Cholesky, mg.LU, mg.QR])
 
@@ -57,7 +57,7 @@ def reloads(f, room):
 @pytest.mark.parametrize(("factor", "tile_bytes"), [(mg.Cholesky, 8 << 8), (mg.LU, 8 << 13)])
 def test_the_order_reuses_the_tiles_that_are_in_memory(factor, tile_bytes):
     a, room = lazy_matrix(512, (100, 70)), 120 if factor is mg.Cholesky else 14
-    with tiles(16):
+    with tiles(16), ungrouped():
         roomy = factor(a)
         with memory(int(room * tile_bytes / 0.6)):
             tight = factor(a)

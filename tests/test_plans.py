@@ -46,8 +46,8 @@ def test_a_huge_matrix_keeps_few_tiles_that_fit(factor):
 def test_explain_takes_functions_and_their_options():
     with tiles(2):
         found = mg.explain(mg.solve, da.eye(6), da.ones(6), assume_a="pos")
-        assert found.tile_size == 2
-        assert found.task_count > mg.explain(mg.Cholesky, da.eye(6)).task_count
+        assert (found.tile_size, found.task_count) == (2, 1)
+        assert mg.explain(mg.cholesky, da.eye(6)).task_count == 1 + 3 * 3
 
 
 @pytest.mark.parametrize("across", [1, 2, 5, 12])
@@ -61,12 +61,12 @@ def test_the_count_behind_refusals_is_the_graphs(workers, factor, across, count,
     with tiles(2), watch() as layouts:
         f = factor(a)
     x = f.solve(b)
-    merged = layouts[0].factor_tasks - (len(f.__dask_graph__()) - len(a.dask))
-    # In memory a panel joins the update before it, and on a lone worker a tile's loading and the
-    # picking of a step's code join their readers.
-    loads = across if factor is mg.LU else across * (across + 1) // 2
-    assert merged == (0 if resident else across - 1 if count > 1 else 2 * across - 1 + loads)
-    assert layouts[0].solve_tasks == len(x.dask.layers[x.name])
+    found = len(f.__dask_graph__()) - len(a.dask), len(x.dask.layers[x.name])
+    if count == 1 and not resident:  # The count is of the calls, which a lone worker has in groups.
+        assert found == (1, 1)
+    else:  # In memory a panel joins the update before it.
+        merged = 0 if resident else across - 1
+        assert found == (layouts[0].factor_tasks - merged, layouts[0].solve_tasks)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import dask.array as da
 
 from mgsolve.capacity import Capacity
 from mgsolve.flow.tasks import TaskWriter
+from mgsolve.plan.layout import Layout
 from scheduler_plugins.keys import Place
 
 _SMALL_BYTES = 1 << 16
@@ -45,7 +46,9 @@ def steps(factor, n, workers, kernel_times, tile="auto"):
         nodes.update({key: node for node, key in writer._keys.items()})
 
     setting = dask.config.set({"mgsolve.tile-size": tile})
-    with planning_for(workers), setting, patch.object(TaskWriter, "_write", remember):
+    # One GPU is the measure of many, so it gets their graph, with a task for each call.
+    ungrouped = patch.object(Layout, "on_lone_worker", False)
+    with planning_for(workers), setting, ungrouped, patch.object(TaskWriter, "_write", remember):
         f = factor(da.empty((n, n), chunks=n // 2))
     kept = set(f.__dask_keys__())
     made, tasks = {}, f.__dask_graph__().layers[f._store.layer.name]

@@ -4,6 +4,7 @@ A matrix that is one tile in memory is first offered to a fused kernel. Any othe
 the safe range and goes to the loop, which so needs to know of neither.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -11,12 +12,13 @@ from typing import Any
 
 from mgsolve.algorithms import cholesky, lu, safe_range, triangular
 from mgsolve.algorithms.cholesky import CholeskyFactors
-from mgsolve.algorithms.factored import norm, parts
+from mgsolve.algorithms.factored import Solution, Solver, norm, parts
 from mgsolve.algorithms.lu import LUFactors
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.triangular import TriangularFactors
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Structure, Tiles
+from mgsolve.kernels.cuts import rows, stack
 from mgsolve.kernels.fused import try_fused
 from mgsolve.kernels.safe_range import retried
 
@@ -76,6 +78,13 @@ def solve_triangular(
         "substitute", F.L, *B, lower="unit" if unit else "plain", **_transposition(trans)
     )
     return list(fused or triangular.solve(F.L, B, trans, unit))
+
+
+def solve_once(A: Tiles, b: Value, factor: Callable[[Tiles], Any], solver: Solver) -> Solution:
+    """Factor A and solve for ``b``, which is one tile of full height, and keep no factor."""
+    F, whole = factor(A), len(A.row_spans) == 1
+    X = safe_range.solve(F, [b] if whole else [rows(b, *span) for span in A.row_spans], solver)
+    return Solution(X[0] if whole else stack(*X), F.info)
 
 
 def logdet(F: CholeskyFactors) -> Value:

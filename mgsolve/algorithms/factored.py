@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from mgsolve.algorithms import pblas
@@ -38,6 +39,14 @@ class SolvingFactors(Factorization, ABC):
     @abstractmethod
     def grid(self) -> Tiles:
         """Tiles that have the edges and the dtype of the factored matrix."""
+
+
+@dataclass(frozen=True)
+class Solution(Record):
+    """What a solve gives that keeps no factor."""
+
+    x: Value = None
+    info: Value = None
 
 
 Solver = Callable[[Any, list[Value]], list[Value]]

@@ -1,9 +1,10 @@
 """The two back ends, and the choice between them."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from mgsolve.backends.cuda.context import current_backend
+from mgsolve.backends.cuda.context import current_backend, spare_context
 from mgsolve.backends.cuda.runtime import driver
 from mgsolve.backends.host import HOST
 from mgsolve.backends.protocol import Array, Backend, T, on_gpu
@@ -22,6 +23,11 @@ def backend_of(array: Array) -> Backend:
     if not on_gpu(array):
         return HOST
     return current_backend(array.data.device_id)
+
+
+def helper(backend: Backend) -> AbstractContextManager[Any]:
+    """Within this, a new thread computes where ``backend`` does, on a stream of its own."""
+    return nullcontext() if backend is HOST else spare_context(backend)
 
 
 def with_second_chance(backend: Backend, work: Callable[[], T]) -> T:

@@ -138,7 +138,7 @@ class Factor:
         b = operands.right_hand_side(b, self._shape)
         dtype = checks.working_dtype(a=self._layout, b=b)
         gate = Gate(self._errors, self._cause, False, dtype, self._gpu or operands.holds_cupy(b))
-        return operands.as_columns(b, lambda b: self._store.solve(sweep, b, gate))
+        return self._store.solve(sweep, b, gate)
 
     # Dask's collection protocol. Sharing the arrays' optimizer lets Dask optimize a factor and its
     # results as one graph.

@@ -6,7 +6,7 @@ from typing import Any
 import dask.array as da
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import cholesky, dispatch, safe_range
+from mgsolve.algorithms import cholesky, dispatch, inverse, safe_range
 from mgsolve.factors.solvable import Refinement, Solvable
 
 
@@ -53,6 +53,8 @@ class Cholesky(Solvable):
 
     def inv(self) -> da.Array:
         """a⁻¹"""
+        if self._tiled_in_full:
+            return self._read_columns("inv", inverse.of_cholesky, self._layout.columns)
         return self._invert(dispatch.solve_cholesky, "C")
 
     def rcond(self) -> da.Array:

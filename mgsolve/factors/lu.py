@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import dispatch, lu
+from mgsolve.algorithms import dispatch, inverse, lu
 from mgsolve.factors.solvable import Refinement, Solvable
 
 
@@ -63,6 +63,9 @@ class LU(Solvable):
     def inv(self) -> da.Array:
         """a⁻¹"""
         self._require_square()
+        if self._tiled_in_full:
+            x = self._read_columns("inv", inverse.transposed_of_lu, self._layout.columns)
+            return operands.transposed(x)
         return self._invert(partial(dispatch.solve_lu, trans="T"), "T")
 
     def rcond(self) -> da.Array:

@@ -33,6 +33,11 @@ class Solvable(Factor):
     def _title(self) -> str:
         return super()._title + " in mixed precision" * self._mixed
 
+    @property
+    def _tiled_in_full(self) -> bool:
+        """Is this a factor in full precision, and in more than one tile?"""
+        return self._layout.across > 1 and not self._mixed
+
     def _start_in(
         self, precision: str, a: da.Array, method: Callable[[str], Method], errors: str
     ) -> None:

@@ -23,7 +23,7 @@ def execute(
 
     @functools.wraps(function)
     def work() -> Any:
-        return function(*(_adopt(backend, value) for value in values), **options)
+        return function(*adopt(backend, values), **options)
 
     return with_second_chance(backend, lambda: backend.run(work, wait=True))
 
@@ -34,9 +34,10 @@ def execute_in(mode: MathMode, *arguments: Any) -> Any:
         return execute(*arguments)
 
 
-def _adopt(backend: Backend, value: Any) -> Any:
+def adopt(backend: Backend, value: Any) -> Any:
+    """Bring an array, or all those within tuples and lists, to the back end."""
     if type(value) in (tuple, list):
-        return type(value)(_adopt(backend, item) for item in value)
+        return type(value)(adopt(backend, item) for item in value)
     checks.dense("A chunk", value)
     if isinstance(value, np.ndarray | np.generic) or on_gpu(value):
         return backend.adopt(value if on_gpu(value) else np.asarray(value))

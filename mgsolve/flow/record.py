@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -54,6 +55,10 @@ class Node:
     key: Any = None
     shape: tuple[int, int] | None = None
     """That of each matrix in its tile, if it makes one."""
+    path: tuple[int, ...] = ()
+    """Where its result lies within that of the task ``key``, if that ran a group of calls."""
+    size: int | None = None
+    """How many entries the task ``key`` gives for each matrix, where that is more than a tile."""
     hold: Any = None
     """What keeps its result on a worker, for as long as a running program refers to it."""
     serial: int = field(default_factory=_serial.__next__)
@@ -64,6 +69,11 @@ class Node:
 
     def take(self, arguments: tuple[Any, ...]) -> None:
         self.arguments, self.inputs = arguments, [x.node for x in arguments if type(x) is Ref]
+
+    @property
+    def entries(self) -> int:
+        """How many entries of each matrix its task gives, or 0 if they are few or unknown."""
+        return self.size or (math.prod(self.shape) if self.shape and not self.small else 0)
 
     def flops(self) -> float:
         """Count its flops for one real matrix, or 0 if its kernel does not say or reads no tile."""
@@ -81,8 +91,8 @@ class Ref:
     part: Any = None
 
     @classmethod
-    def to(cls, key: Any, part: Any = None) -> Ref:
-        return cls(Node(key=key), part)
+    def to(cls, key: Any, part: Any = None, size: int | None = None) -> Ref:
+        return cls(Node(key=key, size=size), part)
 
 
 def kernel(

@@ -58,6 +58,7 @@ class Source:
         self._name = array.name
         self._ndim = array.ndim
         down, across = array.chunks[-2:] if array.ndim > 1 else (*array.chunks, (1,))
+        self._chunks = down, across
         if adjoint:
             down, across = across, down
         self._rows, self._columns = _feeds(edges(down), rows), _feeds(edges(across), columns)
@@ -79,10 +80,11 @@ class Source:
                 p, q, down, across = q, p, across, down
             key, readers = (self._name, *(*block, p, q)[: self._ndim]), p_readers * q_readers
             index = (*(slice(None) for _ in block), slice(*down), slice(*across))[: self._ndim]
+            size = self._chunks[0][p] * self._chunks[1][q]
             if readers > _MOST_READERS:
-                refs.append(Ref(Node(getitem, (Ref.to(key), index))))
+                refs.append(Ref(Node(getitem, (Ref.to(key, size=size), index))))
             else:
-                refs.append(Ref.to(key, index if readers > 1 else None))
+                refs.append(Ref.to(key, index if readers > 1 else None, size))
             spans.append((top, bottom, left, right))
         return refs, tuple(spans)
 

@@ -7,6 +7,19 @@ IN_ORDER = 1 << 30
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """The limits on a group of calls that run as one task, counted for one real matrix."""
+
+    flops: float
+    call_flops: float
+    """The flops that take as long as a call does by itself."""
+    entries: float
+    """How many entries of matrices the task may hold, its inputs included."""
+    threads: int
+    """How many of its calls may run at once."""
+
+
+@dataclass(frozen=True)
 class Schedule:
     """The planner makes it, and ``tasks.py`` and ``steering.py`` follow it."""
 
@@ -18,3 +31,5 @@ class Schedule:
     """Are panels relayed round the workers, which each work only a few columns ahead?"""
     side: int = 0
     """The tiles along a side of the group that is kept in memory, or 0 if all of them fit."""
+    grouping: Grouping | None = None
+    """If this is set and its limits can be kept, the calls are grouped into a few tasks."""

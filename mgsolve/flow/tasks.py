@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from dask.task_spec import Task, TaskRef
 
 from mgsolve.backends.math_mode import MathMode
-from mgsolve.flow import order
+from mgsolve.flow import groups, order
 from mgsolve.flow.execute import execute, execute_in
 from mgsolve.flow.record import Node, Ref
-from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.runner import Call, Path, Program, Slot, nested, paths, pick, run_group
+from mgsolve.flow.schedule import Grouping, Schedule
 from scheduler_plugins.keys import NOWHERE, STEERS, Place
 
 
@@ -34,13 +36,14 @@ class TaskWriter:
         self._inline: dict[Node, Task] = {}
         self._keys: dict[Node, Any] = {}
         self._outputs: dict[tuple[Node, int], Any] = {}
+        self._members: dict[Node, tuple[Path, int]] = {}  # with the size of their group's result
         self._stored: dict[Any, Node] = {}
         self._block, self._serial = 0, itertools.count(resume or 0)
 
     def write_chunks(self, chunks: Mapping[tuple[int, ...], Ref], weight: int = 1) -> None:
         """Write the tasks that lead to these chunks of the array named after the layer."""
         self._keys = {ref.node: (self.name, *index) for index, ref in chunks.items()}
-        self._write(chunks.values(), weight)
+        self._write(chunks.values(), weight, groups.of_chunks)
 
     def write(self, refs: Iterable[Ref], weight: int = 1) -> None:
         """Write the tasks that lead to ``refs``, which ``stored`` then finds.
@@ -48,18 +51,68 @@ class TaskWriter:
         Their flops are ``weight`` times those of one real matrix.
         """
         self._keys = {}
-        self._write(refs, weight)
+        self._write(refs, weight, groups.of_factor)
 
     def stored(self, ref: Ref) -> Ref:
         """The same value, for later layers, which know its task only by the key."""
-        key = self.key(ref.node)
-        node = Node(key=key, small=ref.node.small, home=ref.node.home, shape=ref.node.shape)
-        return Ref(self._stored.setdefault(key, node), ref.part)
+        old, key = ref.node, self.key(ref.node)
+        path, size = self._members.get(old, (old.path, old.size))
+        node = Node(key=key, small=old.small, home=old.home, shape=old.shape, path=path, size=size)
+        return Ref(self._stored.setdefault((key, path), node), ref.part)
 
-    def _write(self, refs: Iterable[Ref], weight: int) -> None:
+    def _write(self, refs: Iterable[Ref], weight: int, divide: Callable[..., Any]) -> None:
         refs = list(refs)
-        nodes, schedule, tasks = ancestry(refs), self._schedule, self.tasks
-        kept = {ref.node for ref in refs}
+        nodes, kept, limits = ancestry(refs), {ref.node for ref in refs}, self._schedule.grouping
+        if limits and (found := divide(nodes, kept, limits)):
+            readers = Counter(source for node in nodes for source in node.inputs)
+            for group in found:
+                inside = Counter(source for node in group for source in node.inputs)
+                results = [x for x in group if x in kept or readers[x] > inside[x]]
+                self._write_group(group, results, limits, weight)
+        else:
+            self._write_calls(nodes, kept, weight)
+        self._block += 1
+
+    def _write_group(
+        self, group: list[Node], results: list[Node], limits: Grouping, weight: int
+    ) -> None:
+        """Write one task that makes all these calls, and gives a chunk or else its ``results``."""
+        flops = sum(node.flops() for node in group)
+        threads = limits.threads if flops > len(group) * limits.call_flops else 1
+        if threads > 1:
+            urgencies = order.urgencies(group)
+            group = sorted(group, key=lambda node: -urgencies[node])
+        numbers, inputs = {node: i for i, node in enumerate(group)}, dict[Any, int]()
+
+        def slot(ref: Ref) -> Slot:
+            node, part = ref.node, () if ref.part is None else (ref.part,)
+            if node in numbers:
+                return Slot(numbers[node], part)
+            path = self._members[node][0] if node.key is None else node.path
+            return Slot(inputs.setdefault(self.key(node), len(group) + len(inputs)), path + part)
+
+        def call(node: Node) -> Call:
+            assert node.function
+            arguments = tuple(slot(x) if type(x) is Ref else x for x in node.arguments)
+            return Call(node.function, arguments, node.options, node.mode, bool(node.traits))
+
+        work = STEERS if any(node.steers for node in group) else round(weight * flops)
+        place = Place(self._block, *NOWHERE, 0, 0, next(self._serial), work, self._job)
+        key = carried = place.key(self._name("group"))
+        result: Any = numbers[results[-1]]
+        if results[-1] in self._keys:  # It is a chunk.
+            key = self._keys[results[-1]]
+        else:
+            results.sort(key=lambda node: -node.entries)
+            result, size = nested([numbers[x] for x in results]), sum(x.entries for x in results)
+            for number, path in paths(result).items():
+                self._keys[group[number]], self._members[group[number]] = key, (path, size)
+        program = Program(self._schedule.device, list(map(call, group)), result, threads)
+        self.tasks[key] = Task(key, run_group, carried, program, *map(TaskRef, inputs))
+
+    def _write_calls(self, nodes: list[Node], kept: set[Node], weight: int) -> None:
+        """Write a task for each call, except for the cheap ones that join their readers."""
+        schedule, tasks = self._schedule, self.tasks
         inline = set() if self._resumes else order.inlined(nodes, kept, schedule.alone)
         if schedule.look_ahead:
             nodes = order.with_relays(nodes, schedule.workers)
@@ -70,7 +123,8 @@ class TaskWriter:
             urgencies = order.with_look_ahead(urgencies, homes)
         if schedule.alone:
             order.screen_late(urgencies, inline)
-        names = {function: self._name(function) for function in {x.function for x in nodes}}
+        functions: set[Any] = {node.function for node in nodes}
+        names = {function: self._name(function.__name__) for function in functions}
         for node in nodes:
             function: Any = node.function
             when = stages.get(node, 0), urgencies.get(node, 0), next(self._serial)
@@ -91,12 +145,11 @@ class TaskWriter:
             for panel, update in order.last_updates(nodes).items():
                 key = self._keys[panel]
                 tasks[key] = Task.fuse(tasks.pop(self._keys[update]), tasks[key], key=key)
-        self._block += 1
 
-    def _name(self, function: Any) -> str:
+    def _name(self, kind: str) -> str:
         """The dashboard shows the words of a name up to the first that is not all letters."""
         label, _, token = self.name.rpartition("-")
-        return f"{label}-{function.__name__}-{token}".replace("_", "-")
+        return f"{label}-{kind}-{token}".replace("_", "-")
 
     def key(self, node: Node) -> Any:
         return self._keys[node] if node.key is None else node.key
@@ -107,6 +160,7 @@ class TaskWriter:
         if type(part) is int and (found := self._outputs.get((node, part))) is not None:
             return found
         whole = self._inline[node] if node in self._inline else TaskRef(self.key(node))
+        whole = Task(None, pick, whole, node.path) if node.path else whole
         picked = whole if part is None else Task(None, operator.getitem, whole, part)
         if type(part) is int:
             self._outputs[node, part] = picked

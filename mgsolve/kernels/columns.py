@@ -76,9 +76,9 @@ def substitute(b: Array, panel: Array, start: int) -> Array:
 
 
 @kernel(flops=flops.substitute)
-def substitute_transposed(b: Array, panel: Array, start: int, trans: str) -> Array:
-    """op(Uk)⁻¹ b"""
-    backend, (above, own, _) = backend_of(b), _rows(panel, start)
+def substitute_transposed(b: Array, panel: Array, start: int, trans: str, first: int = 0) -> Array:
+    """op(Uk)⁻¹ b, for a b that is zero above row ``first``."""
+    backend, above, own = backend_of(b), slice(first, start), _rows(panel, start)[1]
     x = backend.copy(b)
     _subtract(x[..., own, :], panel[..., above, :], x[..., above, :], trans)
     backend.trsm(panel[..., own, :], x[..., own, :], lower=False, trans=trans)

@@ -36,8 +36,8 @@ def eliminate_transposed(b: Shape, panel: Shape, order: Shape, start: int, trans
     return eliminate(b, panel, order, start)
 
 
-def substitute(b: Shape, panel: Shape, start: int, trans: str = "N") -> float:
-    return b[1] * panel[1] * (2 * start + panel[1])
+def substitute(b: Shape, panel: Shape, start: int, trans: str = "N", first: int = 0) -> float:
+    return b[1] * panel[1] * (2 * (start - first) + panel[1])
 
 
 def geqrf(column: Shape, start: int) -> float:

@@ -13,13 +13,15 @@ from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.budget import admit_tasks
 from mgsolve.flow.order import LOOK_AHEAD
 from mgsolve.flow.retile import even_edges, sizes
-from mgsolve.flow.schedule import IN_ORDER, Schedule
+from mgsolve.flow.schedule import IN_ORDER, Grouping, Schedule
 from mgsolve.flow.tiles import Structure
 from mgsolve.plan.grids import most
+from mgsolve.plan.grouping import grouping
 from mgsolve.plan.variants import Cost, Storage, Tiling, Variant
 
 ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
 _GROUP_BYTES = 256 << 20
+_LONG_HOST_CALL = 10**8  # multiplications, which take a core about 10 ms
 
 
 def group_bytes(workers: Capacity) -> int:
@@ -182,13 +184,33 @@ class Layout:
         if not self.tile or (self.cost.steering and not qr_first):
             return Schedule(device, workers, self.steering.alone)
         if not self.out_of_core:
-            return Schedule(device, workers, blocked and workers == 1, blocked and workers > 1)
+            alone, look_ahead = blocked and workers == 1, blocked and workers > 1
+            return Schedule(device, workers, alone, look_ahead, grouping=self._factor_grouping)
         slots = (self.capacity.resident or 0) // self.tile_bytes
         if self.triangle:  # Each step brings in a row and a column of tiles.
             room = workers * max(slots - 2 * self.capacity.threads, 0)
             return Schedule(device, workers, side=max(math.isqrt(room + workers**2) - workers, 1))
         # A replaced column is freed late, and the next group starts before this one ends.
         return Schedule(device, workers, side=workers * max((slots + 1) // 4, 1))
+
+    @property
+    def on_lone_worker(self) -> bool:
+        """Are the tiles all in one worker's memory, so that calls on them may be grouped?"""
+        steered_from_afar = self.cost.steering and not self.steering.alone
+        lone = self.capacity.workers == 1 and not (self.out_of_core or steered_from_afar)
+        return self.blocked and lone
+
+    @property
+    def _factor_grouping(self) -> Grouping | None:
+        if not self.on_lone_worker or self.cost.steering or self.cost.workspace:
+            return None  # The limits would know nothing of the memory that such a call takes.
+        threads = max(self.capacity.threads // self.blocks, 1) if self.across > 1 else 1
+        limits = grouping(self.capacity, self.dtype, most(self.batch), threads)
+        # Dask costs little beside the host's calls on large tiles. If they made several groups,
+        # the threads would stand idle at the end of each.
+        several = self.m * self.n * min(self.m, self.n) > limits.flops
+        large = self.height * self.columns[1] ** 2 >= _LONG_HOST_CALL
+        return None if several and large and not self.capacity.gpu else limits
 
     def weight(self, block: tuple[int, ...]) -> int:
         """The flops for this block of the batch over those for one real matrix."""

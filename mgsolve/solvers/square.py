@@ -1,10 +1,13 @@
 """Solve square systems whose factor is not needed again, by the quickest way for each."""
 
 from dataclasses import replace
+from functools import partial
 
 import dask.array as da
 
 from mgsolve import checks, methods, operands
+from mgsolve.algorithms import dispatch
+from mgsolve.algorithms.factored import Solver
 from mgsolve.algorithms.refinement import mixed
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.lu import LU
@@ -16,13 +19,24 @@ from mgsolve.stores import batched, blocked
 from mgsolve.stores.gate import Gate
 
 _FEW_RHS = 32
+_RHS_ALONG = 256
 
 
 def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
-    """a⁻¹ b by LU, for ``b`` of shape (..., n, k)."""
+    """a⁻¹ b by LU."""
     layout, gate = _plan(methods.lu("full"), a, b, errors)
+    if _goes_along(a, b, layout):
+        return _solve_along("lu", a, b, layout, gate, dispatch.solve_lu, adjoint=False)
     x = batched.solve_once(a, b, layout, gate)
     return LU(operands.cast(a, layout.dtype), errors=errors).solve(b) if x is None else x
+
+
+def solve_definite(a: da.Array, b: da.Array, upper: bool, errors: str) -> da.Array:
+    """a⁻¹ b by Cholesky, from the lower triangle of ``a``, or from the ``upper`` one."""
+    layout, gate = _plan(methods.cholesky("full"), a, b, errors)
+    if _goes_along(a, b, layout):
+        return _solve_along("cholesky", a, b, layout, gate, dispatch.solve_cholesky, adjoint=upper)
+    return Cholesky(operands.cast(a, layout.dtype), upper, errors=errors).solve(b)
 
 
 def solve_mixed(
@@ -43,7 +57,7 @@ def solve_mixed(
         return (Cholesky if definite else LU)(a, precision="mixed", errors=errors).solve(b)
     storage = replace(layout.storage, views=True)
     variant = replace(layout.variant, storage=storage, algorithm=mixed.solve_once)
-    return blocked.solve_once(a, b, replace(layout, variant=variant), gate, adjoint)
+    return blocked.solve_once("solve", a, b, replace(layout, variant=variant), gate, adjoint)
 
 
 def solve_triangle(
@@ -55,6 +69,21 @@ def solve_triangle(
         a = operands.transposed(a, conjugate=trans == "C")
         trans = "T" if trans == "N" else "N"
     return Triangle(a, unit, checks.factor_dtype(a, b), errors).solve(b, trans)
+
+
+def _goes_along(a: da.Array, b: da.Array, layout: Layout) -> bool:
+    """Is this one tiled system on a lone worker, with only a few right-hand sides?"""
+    few = 0 < b.size <= layout.n * _RHS_ALONG
+    return max(a.ndim, b.ndim) == 2 and few and layout.schedule.grouping is not None
+
+
+def _solve_along(
+    label: str, a: da.Array, b: da.Array, layout: Layout, gate: Gate, solver: Solver, adjoint: bool
+) -> da.Array:
+    """Record the factorization and the solve together, so that they can be one task."""
+    algorithm = partial(dispatch.solve_once, factor=layout.algorithm, solver=solver)
+    variant = replace(layout.variant, algorithm=algorithm)
+    return blocked.solve_once(label, a, b, replace(layout, variant=variant), gate, adjoint)
 
 
 def _plan(method: Method, a: da.Array, b: da.Array, errors: str) -> tuple[Layout, Gate]:

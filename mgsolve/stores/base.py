@@ -54,7 +54,7 @@ class Store(ABC):
 
     @abstractmethod
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
-        """The solutions for ``b``, of shape (..., n, k)."""
+        """The solutions for ``b``, of shape (n,) or (..., n, k)."""
 
     def codes(self, gpu: bool) -> da.Array:
         return self.read("info", codes, (), Gate("ignore", "", True, np.dtype(np.int32), gpu))

@@ -18,7 +18,7 @@ from mgsolve.kernels.broadcast import fold
 from mgsolve.kernels.cuts import stack
 from mgsolve.kernels.drivers import gesv
 from mgsolve.kernels.tiles import checked
-from mgsolve.operands import rechunked
+from mgsolve.operands import column_chunks, rechunked
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.rhs import plan_rhs
 from mgsolve.stores.base import Reader, Store, Sweep
@@ -55,15 +55,20 @@ class BatchedStore(Store):
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
         rows = sweep.given, (0, sweep.solved[-1])
-        rhs, solution = plan_rhs(self.layout, b.chunks, gate.dtype, *rows)
-        b = rechunked(b, rhs)
+        rhs, solution = plan_rhs(self.layout, column_chunks(b), gate.dtype, *rows)
+        b, core = rechunked(b, rhs[: b.ndim]), "ij"[: b.ndim]
         shared = math.prod(map(len, solution)) > self.layout.blocks
         factor = self._operand(self.layer.unfusable() if shared else self.layer, "ii")
-        options = {"sweep": sweep, "paired": self.paired_axes(b), "gate": gate}
+        options = {
+            "sweep": sweep,
+            "paired": self.paired_axes(b),
+            "vector": b.ndim == 1,
+            "gate": gate,
+        }
         name = layer_name("solve", self.layer.name, b.name, options)
-        operands = factor, _operand(b, "ij"), self._origins(gate)
-        layer = chunkwise(name, self.layout.device, _solve, options, "ij", *operands)
-        return layer.array(solution, gate.dtype, gate.gpu)
+        operands = factor, _operand(b, core), self._origins(gate)
+        layer = chunkwise(name, self.layout.device, _solve, options, core, *operands)
+        return layer.array(solution[:-1] if b.ndim == 1 else solution, gate.dtype, gate.gpu)
 
     def _operand(self, layer: Layer, core: str) -> Operand:
         return Operand(layer, (*map(len, self.layout.batch), 1, 1), core)
@@ -76,16 +81,16 @@ def solve_once(a: da.Array, b: da.Array, layout: Layout, gate: Gate) -> da.Array
     """Factor and solve in one call that keeps no factor, or None if that would factor twice."""
     if layout.tile or math.isnan(sum(layout.shape)):
         return None
-    rhs, solution = plan_rhs(layout, b.chunks, gate.dtype, layout.rows, layout.rows)
+    rhs, solution = plan_rhs(layout, column_chunks(b), gate.dtype, layout.rows, layout.rows)
     if math.prod(map(len, solution)) > layout.blocks:
         return None
-    a, b = _whole(a, layout), rechunked(b, rhs)
-    options = {"n": layout.n, "gate": gate}
+    a, b, core = _whole(a, layout), rechunked(b, rhs[: b.ndim]), "ij"[: b.ndim]
+    options = {"n": layout.n, "vector": b.ndim == 1, "gate": gate}
     name = layer_name("solve", a.name, b.name, layout.device, options)
     origins = Operand(known_origins(layout.batch), a.numblocks[:-2], "")
-    operands = _operand(a, "ii"), _operand(b, "ij"), origins
-    layer = chunkwise(name, layout.device, _factor_and_solve, options, "ij", *operands)
-    return layer.array(solution, gate.dtype, gate.gpu)
+    operands = _operand(a, "ii"), _operand(b, core), origins
+    layer = chunkwise(name, layout.device, _factor_and_solve, options, core, *operands)
+    return layer.array(solution[:-1] if b.ndim == 1 else solution, gate.dtype, gate.gpu)
 
 
 def _whole(a: da.Array, layout: Layout) -> da.Array:
@@ -118,17 +123,33 @@ def _read(values: Any, origin: Any, *, reader: Reader, gate: Gate) -> Array:
 
 
 def _solve(
-    values: Any, b: Array, origin: Any, *, sweep: Sweep, paired: tuple[int, ...], gate: Gate
+    values: Any,
+    b: Array,
+    origin: Any,
+    *,
+    sweep: Sweep,
+    paired: tuple[int, ...],
+    vector: bool,
+    gate: Gate,
 ) -> Array:
     F = unflatten(values[-1], values[:-1])
-    checked(b, (sweep.given[-1], b.shape[-1]), gate.dtype)
+    b, k = _columns(b, sweep.given[-1], vector, gate)
     X, info = sweep(F, [fold(backend_of(b).cast(b, gate.dtype), F.info.shape, paired)])
     x = X[0] if len(X) == 1 else stack(*X)
-    return deliver_solution(x, info, origin, b.shape[:-2], b.shape[-1], gate=gate)
+    return deliver_solution(x, info, origin, b.shape[:-2], k, gate=gate)
 
 
-def _factor_and_solve(a: Array, b: Array, origin: Any, *, n: int, gate: Gate) -> Array:
+def _factor_and_solve(
+    a: Array, b: Array, origin: Any, *, n: int, vector: bool, gate: Gate
+) -> Array:
     checked(a, (n, n), gate.dtype)
-    checked(b, (n, b.shape[-1]), gate.dtype)
+    b, k = _columns(b, n, vector, gate)
     x, info = gesv(a, fold(b, a.shape[:-2]), gate.dtype)
-    return deliver_solution(x, info, origin, b.shape[:-2], b.shape[-1], gate=gate)
+    return deliver_solution(x, info, origin, b.shape[:-2], k, gate=gate)
+
+
+def _columns(b: Array, n: int, vector: bool, gate: Gate) -> tuple[Array, int | None]:
+    """Check a chunk of right-hand sides, and return it as columns, with the gate's ``k``."""
+    if vector:
+        return checked(b, (n,), gate.dtype)[:, None], None
+    return checked(b, (n, b.shape[-1]), gate.dtype), b.shape[-1]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
 from mgsolve.algorithms import pblas
 from mgsolve.algorithms.factored import Factorization
@@ -22,10 +23,12 @@ from mgsolve.flow.tasks import TaskWriter
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.flow.trees import flatten, map_leaves
 from mgsolve.kernels.broadcast import batch_shape, load_rhs
+from mgsolve.kernels.cuts import stack
 from mgsolve.kernels.tiles import load
-from mgsolve.operands import rechunked
+from mgsolve.operands import column_chunks, rechunked
 from mgsolve.plan import limits
-from mgsolve.plan.grids import evened
+from mgsolve.plan.grids import evened, most
+from mgsolve.plan.grouping import grouping
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.rhs import plan_rhs
 from mgsolve.plan.variants import Tiling
@@ -33,6 +36,8 @@ from mgsolve.stores.base import Reader, Store, Sweep, unknown_axes
 from mgsolve.stores.gate import Gate, deliver, deliver_shaped, deliver_solution
 
 Index = tuple[int, ...]
+
+_SMALL_SOLUTION = 32 << 20  # bytes that take less time to join than one more task would
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,8 @@ class BlockedStore(Store):
         return list(dict.fromkeys(ref.node.key for ref in refs))
 
     def read(self, label: str, reader: Reader, core: Chunks, gate: Gate) -> da.Array:
-        writer = TaskWriter(layer_name(label, self.layer.name, reader, gate), self._schedule)
+        name = layer_name(label, self.layer.name, reader, gate)
+        writer = TaskWriter(name, self._schedule(self.layout.batch, gate))
         origin, inputs = self._origins(gate)
         for index, F in self.factors.items():
             result = reader(F)
@@ -77,13 +83,18 @@ class BlockedStore(Store):
         return _result(layer, (*self.layout.batch, *core), gate)
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
-        rhs, solution = plan_rhs(self.layout, b.chunks, gate.dtype, sweep.given, sweep.solved)
+        vector, rows = b.ndim == 1, (sweep.given, sweep.solved)
+        rhs, solution = plan_rhs(self.layout, column_chunks(b), gate.dtype, *rows)
+        joined = (*solution[:-2], (sweep.solved[-1],), solution[-1])
+        if self.layout.on_lone_worker and most(joined) * gate.dtype.itemsize <= _SMALL_SOLUTION:
+            solution = joined
         cuts = Source(b, sweep.given, edges(rhs[-1])).cut_count
         each = len(rhs[-1]) * self.layout.solve_tasks + cuts
         limits.admit(self.layout, math.prod(map(len, solution[:-2])) * each)
         b = rechunked(b, (*rhs[:-2], *b.chunks[-2:]))
         name = layer_name("solve", self.layer.name, b.name, sweep, rhs[-1], gate)
-        writer, (origin, inputs) = TaskWriter(name, self._schedule), self._origins(gate)
+        writer = TaskWriter(name, self._schedule(solution[:-2], gate))
+        origin, inputs = self._origins(gate)
         source = Source(b, sweep.given, edges(rhs[-1]))
         options = {"paired": self.paired_axes(b), "dtype": gate.dtype}
         measure = bool(unknown_axes(rhs))
@@ -96,18 +107,25 @@ class BlockedStore(Store):
             known = tuple(axis[i] for axis, i in zip(rhs, theirs, strict=False))
             batch = batch_shape(pieces[0]) if measure else known
             X, info = sweep(F, list(B.values.values()))
+            X = [stack(*X)] if len(X) > len(solution[-2]) else X
+            across, width = ((), None) if vector else ((j,), k)
             chunks = {
-                (*index, i, j): deliver_solution(x, info, origin(ours), batch, k, gate=gate)
+                (*index, i, *across): deliver_solution(
+                    x, info, origin(ours), batch, width, gate=gate
+                )
                 for i, x in enumerate(X)
             }
             writer.write_chunks(chunks, self.layout.weight(ours))
         layer = Layer.on(name, writer.tasks, *inputs, Layer.of(b))
-        return _result(layer, solution, gate)
+        return _result(layer, solution[:-1] if vector else solution, gate)
 
-    @property
-    def _schedule(self) -> Schedule:
-        """The tasks that only use a factor follow its tiles, and need no more than that."""
-        return Schedule(self.layout.device)
+    def _schedule(self, batch: Chunks, gate: Gate) -> Schedule:
+        """The tasks that only use a factor follow its tiles, or on a lone worker are grouped."""
+        layout = self.layout
+        if not layout.on_lone_worker:
+            return Schedule(layout.device)
+        dtype = layout.dtype if gate.dtype.kind == "i" else np.result_type(layout.dtype, gate.dtype)
+        return Schedule(layout.device, grouping=grouping(layout.capacity, dtype, most(batch)))
 
     def _origins(self, gate: Gate) -> tuple[Callable[[Index], Any], list[Layer]]:
         """A function for each block's origin, and all the layers that a gate depends on."""
@@ -117,13 +135,15 @@ class BlockedStore(Store):
         return origins.__getitem__, [self.layer]
 
 
-def solve_once(a: da.Array, b: da.Array, layout: Layout, gate: Gate, adjoint: bool) -> da.Array:
+def solve_once(
+    label: str, a: da.Array, b: da.Array, layout: Layout, gate: Gate, adjoint: bool
+) -> da.Array:
     """Solve with one matrix, or its adjoint, for one tile of right-hand sides, and keep no factor.
 
     The layout's algorithm takes the Tiles and that tile, and gives a record with x and info.
     """
     grid, solve = (layout.rows, layout.columns, layout.dtype, layout.schedule), layout.algorithm
-    name = layer_name("solve", a.name, b.name, solve, adjoint, gate, grid)
+    name = layer_name(label, a.name, b.name, solve, adjoint, gate, grid)
     shape = layout.n, b.size // layout.n
     source = Source(a, layout.rows, layout.columns, adjoint)
     limits.admit(layout, layout.factor_tasks + source.cut_count)

@@ -51,10 +51,20 @@ def deliver_shaped(x: Array, info: Array, shape: tuple[int, ...], *, gate: Gate)
 
 @kernel()
 def deliver_solution(
-    x: Array, info: Array, origin: tuple[int, ...], batch: tuple[int, ...], k: int, *, gate: Gate
+    x: Array,
+    info: Array,
+    origin: tuple[int, ...],
+    batch: tuple[int, ...],
+    k: int | None,
+    *,
+    gate: Gate,
 ) -> Array:
-    """Deliver the folded solution of right-hand sides of shape ``(*batch, rows, k)``."""
-    return move(unfold(_screen(x, info, origin, gate), (*batch, x.shape[-2], k)), gate.gpu)
+    """Deliver the folded solution of right-hand sides of shape ``(*batch, rows, k)``.
+
+    If ``k`` is None, the right-hand side was a vector.
+    """
+    x = unfold(_screen(x, info, origin, gate), (*batch, x.shape[-2], 1 if k is None else k))
+    return move(x[..., 0] if k is None else x, gate.gpu)
 
 
 def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> Array:

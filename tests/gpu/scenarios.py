@@ -9,6 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.core import flatten
 from distributed import Client, wait
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -16,7 +17,7 @@ import mgsolve as mg
 from mgsolve.backends.cuda.runtime.driver import initialized
 from mgsolve.capacity import capacity
 from tests.clusters import doom, lazy_matrix, until
-from tests.matrices import THRESHOLD, gaussian, host, positive, solve_ratio, tiles
+from tests.matrices import THRESHOLD, gaussian, host, positive, solve_ratio, tiles, ungrouped
 from tests.processes import background
 from tests.test_known_cases import LAYOUTS
 
@@ -48,10 +49,10 @@ def no_context_in_the_client():
         assert (entry.problem, entry.gpu.uuid[:4]) == (None, "GPU-")
         assert mg.explain(mg.LU, A).device == "gpu"
         lu, _ = solve_both_ways(A)
-        assert client.run(lambda dask_worker: len(dask_worker.data.device))[entry.worker] > 20
-        assert isinstance(
-            dask.compute(lu)[0].__dask_graph__()[lu.__dask_keys__()[0]][0], np.ndarray
-        )
+        on_device = client.run(lambda dask_worker: set(dask_worker.data.device))[entry.worker]
+        assert set(lu.__dask_keys__()) <= on_device
+        fetched = dask.compute(lu)[0].__dask_graph__()[lu.__dask_keys__()[0]]
+        assert isinstance(next(flatten(fetched, tuple)), np.ndarray)
         with pytest.raises(mg.LinAlgError):
             mg.cholesky(-A).compute()
         too_large = da.broadcast_to(np.eye(4), (1 << 36, 4, 4), chunks=-1)
@@ -92,6 +93,20 @@ def spill():
         kept = solve_both_ways(on_gpu(A))
         spilled = client.run(lambda dask_worker: set(dask_worker.data.device_buffer.slow))
         assert all(set(f.__dask_keys__()) & set().union(*spilled.values()) for f in kept)
+
+
+def spill_of_groups():
+    """Each factor is the result of one task, and goes to the host and back as a whole."""
+    with mg.cluster(n_workers=1, device_memory_limit="1GB") as client, tiles(100):
+        kept = [factor(on_gpu(A)).persist() for factor in (mg.LU, mg.Cholesky, mg.QR)]
+        wait(kept)
+        assert [len(f.__dask_keys__()) for f in kept] == [1, 1, 1]
+        wanted = [host(f.solve(B)) for f in kept]
+        client.run(lambda dask_worker: dask_worker.data.device_buffer.make_room(1 << 40))
+        assert not any(client.run(lambda dask_worker: len(dask_worker.data.device)).values())
+        for f, x in zip(kept, wanted, strict=True):
+            assert_array_equal(host(f.solve(B)), x)
+            assert solve_ratio(A, x, B) < THRESHOLD
 
 
 def no_setup():
@@ -158,7 +173,7 @@ def trap():
 
 def kill_and_fault():
     a = gaussian((600, 600))
-    with mg.cluster(n_workers=1) as client, tiles(100):
+    with mg.cluster(n_workers=1) as client, tiles(100), ungrouped():
         wanted = mg.solve(a, B).compute()
         until(lambda: not any(client.has_what().values()))
         (first,) = client.nthreads()

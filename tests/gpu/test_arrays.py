@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.linalg
+from dask.core import flatten
 from distributed.protocol import deserialize, serialize
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -54,7 +55,7 @@ def test_cupy_in_gives_cupy_out_and_the_same_values(cupy, tile, shape):
 def test_a_factor_of_numpy_input_stays_on_the_device(cupy, tile):
     with tiles(tile):
         f = mg.LU(positive((4, 4))).persist()
-    held = [x[0] if isinstance(x, tuple) else x for x in f.__dask_graph__().values()]
+    held = [next(flatten((x,), tuple)) for x in f.__dask_graph__().values()]
     assert {type(x) for x in held} == {cupy.ndarray}
 
 

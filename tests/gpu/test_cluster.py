@@ -11,7 +11,7 @@ pytestmark = pytest.mark.gpu
 
 SCENARIOS = "no_context_in_the_client", "two_workers", "spill", "no_setup", "within_the_limit"
 SCENARIOS += "memory_comes_back", "kill_and_fault", "out_of_memory"
-SCENARIOS += "own_limit", "rmm_pool", "over_ucx"
+SCENARIOS += "spill_of_groups", "own_limit", "rmm_pool", "over_ucx"
 NEEDS = {"rmm_pool": "rmm", "over_ucx": "distributed_ucxx"}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mgsolve.algorithms import condition, dispatch, safe_range
-from mgsolve.algorithms.factored import SolvingFactors
+from mgsolve.algorithms.factored import Solution, SolvingFactors
 from mgsolve.algorithms.refinement import equilibrate, krylov, low_precision
 from mgsolve.algorithms.refinement.column_groups import ColumnGroups
 from mgsolve.algorithms.refinement.iteration import System, refine
@@ -46,12 +46,6 @@ class MixedFactors(SolvingFactors):
     def grid(self) -> Tiles:
         whole = 0, self.groups.columns[-1]
         return Tiles(whole, whole, self.dtype)
-
-
-@dataclass(frozen=True)
-class Solution(Record):
-    x: Value = None
-    info: Value = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mgsolve.backends.cuda.runtime import driver
@@ -21,6 +23,7 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
+_spares: defaultdict[int, list[Context]] = defaultdict(list)
 
 
 class Context:
@@ -141,6 +144,23 @@ def current_backend(ordinal: int | None = None) -> Backend:
     Within ``with Context(...)`` it is that Context's, whatever the GPU.
     """
     return (Context.current() if ordinal is None else _current_on(ordinal))._backend
+
+
+@contextmanager
+def spare_context(backend: Any) -> Iterator[None]:
+    """Lend a short-lived thread a Context on the GPU of ``backend``. A new one is slow to start."""
+    ordinal = backend.resources.device.ordinal
+    with load_bindings().cupy.cuda.Device(ordinal):
+        try:
+            context = _spares[ordinal].pop()
+        except IndexError:
+            context = _with_room()
+        try:
+            with context:
+                yield
+            context.release()
+        finally:
+            _spares[ordinal].append(context)
 
 
 def _current_on(ordinal: int) -> Context:

@@ -21,6 +21,7 @@ class Gpu(NamedTuple):
     uuid: str
     total_memory: int
     """The bytes that CUDA can use, which on a chip without memory of its own are the host's."""
+    compute_capability: tuple[int, int] = (0, 0)
 
 
 class _Card(NamedTuple):
@@ -86,18 +87,24 @@ def _cards() -> tuple[_Card, ...]:
     count = ctypes.c_uint()
     _call("nvmlDeviceGetCount_v2", ctypes.byref(count))
     handles = _handles("nvmlDeviceGetHandleByIndex_v2", count=count.value, absent=_NO_PERMISSION)
-    return tuple(_Card(*_describe(handle), _slices(handle)) for handle in handles)
+    return tuple(map(_card, handles))
 
 
-def _slices(card: ctypes.c_void_p) -> tuple[Gpu, ...]:
+def _card(handle: ctypes.c_void_p) -> _Card:
+    major, minor = ctypes.c_int(), ctypes.c_int()  # They stay 0 where NVML will not say.
+    _library().nvmlDeviceGetCudaComputeCapability(handle, ctypes.byref(major), ctypes.byref(minor))
+    capability = major.value, minor.value
+    slices = tuple(_describe(x, capability)[0] for x in _slices(handle))
+    return _Card(*_describe(handle, capability), slices)
+
+
+def _slices(card: ctypes.c_void_p) -> list[ctypes.c_void_p]:
     mode, pending, count = ctypes.c_uint(), ctypes.c_uint(), ctypes.c_uint()
     if _library().nvmlDeviceGetMigMode(card, ctypes.byref(mode), ctypes.byref(pending)) or not mode:
-        return ()
+        return []
     _call("nvmlDeviceGetMaxMigDeviceCount", card, ctypes.byref(count))
     call = "nvmlDeviceGetMigDeviceHandleByIndex"
-    return tuple(
-        _describe(x)[0] for x in _handles(call, card, count=count.value, absent=_NOT_FOUND)
-    )
+    return _handles(call, card, count=count.value, absent=_NOT_FOUND)
 
 
 def _handles(call: str, *parent: ctypes.c_void_p, count: int, absent: int) -> list[ctypes.c_void_p]:
@@ -105,7 +112,7 @@ def _handles(call: str, *parent: ctypes.c_void_p, count: int, absent: int) -> li
     return [x for i, x in handles if _call(call, *parent, i, ctypes.byref(x), absent=absent)]
 
 
-def _describe(handle: ctypes.c_void_p) -> tuple[Gpu, int]:
+def _describe(handle: ctypes.c_void_p, capability: tuple[int, int]) -> tuple[Gpu, int]:
     uuid = ctypes.create_string_buffer(_UUID_BYTES)
     _call("nvmlDeviceGetUUID", handle, uuid, _UUID_BYTES)
     memory = _Memory(version=2 << 24 | ctypes.sizeof(_Memory))
@@ -114,7 +121,7 @@ def _describe(handle: ctypes.c_void_p) -> tuple[Gpu, int]:
         memory.total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     elif status != _NO_PERMISSION:  # A container with a slice may not ask about the whole card.
         _check("nvmlDeviceGetMemoryInfo", status)
-    return Gpu(uuid.value.decode(), memory.total - memory.reserved), memory.total
+    return Gpu(uuid.value.decode(), memory.total - memory.reserved, capability), memory.total
 
 
 def _call(call: str, *arguments: Any, absent: int | None = None) -> bool:

@@ -1,0 +1,68 @@
+"""The inverse of a tiled matrix from its factors, without the arithmetic on known zeros."""
+
+from dataclasses import replace
+from functools import partial
+
+from mgsolve.algorithms import lu, safe_range, triangular
+from mgsolve.algorithms.cholesky import CholeskyFactors
+from mgsolve.algorithms.factored import by_columns, identity_column
+from mgsolve.algorithms.lu import LUFactors
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
+from mgsolve.flow.record import Value, kernel
+from mgsolve.flow.tiles import Structure, Tiles
+from mgsolve.kernels.blas import gemm, herk, trsm
+from mgsolve.kernels.columns import substitute_transposed
+from mgsolve.kernels.safe_range import rescale_rows
+from mgsolve.kernels.tiles import constant
+
+
+def of_cholesky(F: CholeskyFactors) -> Tiles:
+    """A⁻¹ = Y Yᴴ for the upper triangle Y = L⁻ᴴ, as in LAPACK's potri."""
+    L = F.L
+    Y = replace(L, structure=Structure.UPPER, placed=True, values={})
+    for j in range(L.count):
+        eye = identity_column(F, *L.columns[j : j + 2])[: j + 1]
+        for i, tile in enumerate(triangular.sweep(L.values, eye, j + 1, "C", _divide, gemm)):
+            Y[i, j] = tile
+    X = replace(Y, structure=Structure.HERMITIAN, diagonal_filled=False, values={})
+    for i, j in X.positions():
+        X[i, j] = constant(F.info, 0, X.shape(i, j), X.dtype)
+        for k in range(i, L.count):  # −Σ Yik Yjkᴴ
+            X[i, j] = (
+                herk(X[i, j], Y[i, k]) if i == j else gemm(X[i, j], Y[i, k], Y[j, k], transb="C")
+            )
+        X[i, j] = rescale_rows(negate(X[i, j]), F.scales, X.rows[i], 1)
+    return X
+
+
+def transposed_of_lu(F: LUFactors) -> Tiles:
+    """A⁻ᵀ, from Aᵀ Xᵀ = I. That makes X A as near to I as LAPACK's getri does."""
+
+    def column(left: int, right: int) -> list[Value]:
+        solver = partial(_solve_transposed, first=left)
+        return safe_range.solve_in_range(
+            F, identity_column(F, left, right), solver, transposed=True
+        )
+
+    return by_columns(F.LU.rows, F.LU.columns, F.LU.dtype, column)
+
+
+@kernel()
+def negate(x: Array) -> Array:
+    """−x. CuPy's own arithmetic would flush subnormals in single precision to zero."""
+    backend = backend_of(x)
+    return backend.lascl(x, backend.xp.full((1, 1), -1.0))
+
+
+def _divide(b: Value, a: Value, trans: str) -> Value:
+    return trsm(b, a, trans=trans)
+
+
+def _solve_transposed(F: LUFactors, B: list[Value], first: int) -> list[Value]:
+    """A⁻ᵀ B, for a B that is zero above row ``first``, where a block column starts."""
+    (x,), panels = B, triangular.block_columns(F.LU)
+    for panel, start in panels:
+        if start >= first:
+            x = substitute_transposed(x, panel, start, "T", first)
+    return [lu.solve_lower(panels, F.permutations, x, "T")]

@@ -31,7 +31,8 @@ from mgsolve.plan.variants import (
 _HERMITIAN = Storage(Tiling.SQUARES, Structure.HERMITIAN)
 _COLUMNS = Storage(Tiling.COLUMNS)
 
-_BLOCKED_QR = Variant("blocked", _COLUMNS, qr.factor_blocked, Cost(4, (2, 5 / 2, 1 / 2), (4, 2)))
+_QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3)
+_BLOCKED_QR = Variant("blocked", _COLUMNS, qr.factor_blocked, _QR_COST)
 _TSQR = Variant("tree", Storage(Tiling.ROWS), tsqr.factor, Cost(4, (0, 7), (0, 7)))
 _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
 
@@ -44,13 +45,17 @@ _RECURSION = Recursion(_SPLIT, _EIGH_WORKSPACE)
 _SMALL_STACK = 256  # Stacks of matrices up to this size are quicker in double precision.
 
 
-def cholesky(precision: str) -> Method:
-    """Cholesky, in "full" or in "mixed" precision."""
+def cholesky(precision: str, kept: bool = True) -> Method:
+    """Cholesky, in "full" or in "mixed" precision.
+
+    A factor that is ``kept`` stays in tiles even where one call is faster, for half of the memory.
+    """
     if precision == "mixed":
         tiled = _mixed(_HERMITIAN, tiles_per_task=4, hermitian=True)
     else:
-        cost = Cost(4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(1, 3, 1))
-        tiled = Variant("blocked", replace(_HERMITIAN, views=True), dispatch.factor_cholesky, cost)
+        cost = Cost(4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(1, 3, 1), cubes=1 / 3)
+        storage = replace(_HERMITIAN, views=True, one_call_seconds=0 if kept else 0.3)
+        tiled = Variant("blocked", storage, dispatch.factor_cholesky, cost)
     cause = "is not positive definite, from its leading minor of order {} on"
     return Method((batched(tiled), tiled), cause)
 
@@ -60,8 +65,9 @@ def lu(precision: str) -> Method:
     if precision == "mixed":
         tiled = _mixed(replace(_COLUMNS, lone_tile=4096), tiles_per_task=3, hermitian=False)
     else:
-        cost = Cost(3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2))
-        tiled = Variant("blocked", replace(_COLUMNS, lone_tile=6144), dispatch.factor_lu, cost)
+        cost = Cost(3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2), cubes=2 / 3)
+        storage = replace(_COLUMNS, lone_tile=6144, one_call_seconds=0.14)
+        tiled = Variant("blocked", storage, dispatch.factor_lu, cost)
     return Method((batched(tiled), tiled), "is singular: pivot {} is exactly zero")
 
 

@@ -12,11 +12,11 @@ from mgsolve.algorithms.factored import Solver, SolvingFactors
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
-from mgsolve.flow.record import Value, kernel
+from mgsolve.flow.record import Ref, Value, kernel
 from mgsolve.kernels.tiles import constant
 
-# A graph cannot stop early, so it always takes LAPACK's largest number of steps. Each gives a lower
-# bound on ‖A⁻¹‖, and the best one counts.
+# LAPACK's largest number of steps. Each gives a lower bound on ‖A⁻¹‖, and the best one counts. A
+# graph cannot stop early, so it takes them all, even if they only repeat one another.
 _STEPS = 4
 SOLVES = 2 * _STEPS + 1
 
@@ -27,9 +27,12 @@ def rcond(F: SolvingFactors, solve: Solver, solve_adjoint: Solver) -> Value:
     if n == 0:
         return constant(F.info, 1, (), float)
     y = solve(F, [probes(F.anorm, rows, n, dtype) for rows in blocks])
-    lengths = [longest(*y)]
+    lengths, j = [longest(*y)], None
     for _ in range(_STEPS):
+        last = j
         j = peak(*solve_adjoint(F, [signs(block, F.anorm) for block in y]))  # argmax |A⁻ᴴ sign(y)|
+        if last is not None and type(j) is not Ref and (j == last).all():
+            break
         y = solve(F, [unit_vector(j, F.anorm, rows, dtype) for rows in blocks])  # A⁻¹ ej
         lengths.append(longest(*y))
     return reciprocal_condition(F.anorm, F.info, *lengths)

@@ -1,24 +1,31 @@
-"""The inverse of a tiled matrix from its factors, without the arithmetic on known zeros."""
+"""The inverse of a matrix from its factors, without the arithmetic on known zeros.
+
+The zeros are skipped in blocks between the given ``edges``. Those are the edges of the factor's
+tiles, or narrower ones for a factor that is one tile.
+"""
 
 from dataclasses import replace
 from functools import partial
 
-from mgsolve.algorithms import lu, safe_range, triangular
+from mgsolve.algorithms import lu, pblas, safe_range, triangular
 from mgsolve.algorithms.cholesky import CholeskyFactors
 from mgsolve.algorithms.factored import by_columns, identity_column
 from mgsolve.algorithms.lu import LUFactors
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import Value, kernel
-from mgsolve.flow.tiles import Structure, Tiles
+from mgsolve.flow.tiles import Edges, Structure, Tiles
 from mgsolve.kernels.blas import gemm, herk, trsm
 from mgsolve.kernels.columns import substitute_transposed
 from mgsolve.kernels.safe_range import rescale_rows
 from mgsolve.kernels.tiles import constant
 
 
-def of_cholesky(F: CholeskyFactors) -> Tiles:
+def of_cholesky(F: CholeskyFactors, edges: Edges) -> Tiles:
     """A⁻¹ = Y Yᴴ for the upper triangle Y = L⁻ᴴ, as in LAPACK's potri."""
+    if edges != F.L.columns:
+        X = of_cholesky(replace(F, L=pblas.regrid(F.L, edges, edges)), edges)
+        return pblas.regrid(X, F.L.rows, F.L.columns)
     L = F.L
     Y = replace(L, structure=Structure.UPPER, placed=True, values={})
     for j in range(L.count):
@@ -36,7 +43,7 @@ def of_cholesky(F: CholeskyFactors) -> Tiles:
     return X
 
 
-def transposed_of_lu(F: LUFactors) -> Tiles:
+def transposed_of_lu(F: LUFactors, edges: Edges) -> Tiles:
     """A⁻ᵀ, from Aᵀ Xᵀ = I. That makes X A as near to I as LAPACK's getri does."""
 
     def column(left: int, right: int) -> list[Value]:
@@ -45,7 +52,8 @@ def transposed_of_lu(F: LUFactors) -> Tiles:
             F, identity_column(F, left, right), solver, transposed=True
         )
 
-    return by_columns(F.LU.rows, F.LU.columns, F.LU.dtype, column)
+    X = by_columns(F.LU.rows, edges, F.LU.dtype, column)
+    return X if edges == F.LU.columns else pblas.regrid(X, F.LU.rows, F.LU.columns)
 
 
 @kernel()
@@ -60,9 +68,9 @@ def _divide(b: Value, a: Value, trans: str) -> Value:
 
 
 def _solve_transposed(F: LUFactors, B: list[Value], first: int) -> list[Value]:
-    """A⁻ᵀ B, for a B that is zero above row ``first``, where a block column starts."""
+    """A⁻ᵀ B, for a B that is zero above row ``first``."""
     (x,), panels = B, triangular.block_columns(F.LU)
-    for panel, start in panels:
-        if start >= first:
+    for (panel, start), stop in zip(panels, F.LU.columns[1:], strict=True):
+        if stop > first:
             x = substitute_transposed(x, panel, start, "T", first)
     return [lu.solve_lower(panels, F.permutations, x, "T")]

@@ -146,10 +146,10 @@ def trace(A: Tiles) -> Value:
 def regrid(A: Tiles, rows: Edges, columns: Edges) -> Tiles:
     """The part of A between these edges, which may start past 0.
 
-    A Hermitian A stays so if the edges are the same on both axes. Any other result is general.
+    A keeps its structure if the edges are the same on both axes. Any other result is general.
     """
-    hermitian = A.structure is Structure.HERMITIAN and rows == columns
-    A = A if hermitian else general(A)
+    if rows != columns:
+        A = general(A)
     down, across = (tuple(x - edges[0] for x in edges) for edges in (rows, columns))
     X = Tiles.of_input(down, across, A.dtype, A.structure, placed=True)
     for i, j in X.positions():

@@ -42,6 +42,9 @@ class Backend(Protocol):
     diag_block: int
     """The side of the diagonal blocks by whose inverses a triangular solve is fastest, or 0."""
 
+    qdwh_order: int
+    """From this order on, an SVD by the polar factor is better than ``gesvd``. 0 means never."""
+
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         """Call ``work``. Every other method is called from within it.
 

@@ -53,8 +53,9 @@ class Cholesky(Solvable):
 
     def inv(self) -> da.Array:
         """a⁻¹"""
-        if self._tiled_in_full:
-            return self._read_columns("inv", inverse.of_cholesky, self._layout.columns)
+        if edges := self._inverse_edges:
+            reader = partial(inverse.of_cholesky, edges=edges)
+            return self._read_columns("inv", reader, self._layout.columns)
         return self._invert(dispatch.solve_cholesky, "C")
 
     def rcond(self) -> da.Array:

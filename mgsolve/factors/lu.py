@@ -63,9 +63,9 @@ class LU(Solvable):
     def inv(self) -> da.Array:
         """a⁻¹"""
         self._require_square()
-        if self._tiled_in_full:
-            x = self._read_columns("inv", inverse.transposed_of_lu, self._layout.columns)
-            return operands.transposed(x)
+        if edges := self._inverse_edges:
+            reader = partial(inverse.transposed_of_lu, edges=edges)
+            return operands.transposed(self._read_columns("inv", reader, self._layout.columns))
         return self._invert(partial(dispatch.solve_lu, trans="T"), "T")
 
     def rcond(self) -> da.Array:

@@ -12,7 +12,10 @@ from mgsolve.algorithms import condition, safe_range
 from mgsolve.algorithms.factored import Solver, solve_identity
 from mgsolve.algorithms.refinement import mixed
 from mgsolve.factors.base import Factor
+from mgsolve.flow.schedule import Schedule
+from mgsolve.flow.steering import steered
 from mgsolve.plan import limits
+from mgsolve.plan.tiling import inverse_edges
 from mgsolve.plan.variants import Method
 from mgsolve.stores.base import Sweep
 
@@ -34,9 +37,10 @@ class Solvable(Factor):
         return super()._title + " in mixed precision" * self._mixed
 
     @property
-    def _tiled_in_full(self) -> bool:
-        """Is this a factor in full precision, and in more than one tile?"""
-        return self._layout.across > 1 and not self._mixed
+    def _inverse_edges(self) -> tuple[int, ...] | None:
+        """The edges of the blocks in which an inverse skips zeros, or None if it skips none."""
+        edges = inverse_edges(self._layout)
+        return edges if len(edges) > 2 and not self._mixed else None
 
     def _start_in(
         self, precision: str, a: da.Array, method: Callable[[str], Method], errors: str
@@ -91,6 +95,8 @@ class Solvable(Factor):
         )
         if self._mixed:
             reader = partial(mixed.rcond, schedule=self._layout.steering)
+        elif layout.on_lone_worker and layout.blocked:  # Steered, it stops once it has converged.
+            reader = partial(steered, reader, Schedule(layout.device, alone=True), None)
         return self._read("rcond", reader, (), self._real_dtype, allow_singular)
 
     def _require_full(self, name: str) -> None:

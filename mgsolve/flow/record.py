@@ -36,6 +36,8 @@ class Traits:
     trim: Callable[..., Any] | None = None
     inline: bool = False
     free: bool = False
+    fresh: bool = False
+    in_place: bool = False
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -103,6 +105,8 @@ def kernel(
     inline: bool = False,
     free: bool = False,
     stationary: bool = False,
+    fresh: bool = False,
+    in_place: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a pure function on arrays usable on references, which must be passed by position.
 
@@ -114,8 +118,12 @@ def kernel(
     its readers may run it for itself. A ``free`` one as a rule returns its first argument, so it
     always joins the task of a lone reader. A ``stationary`` one carries the state of an iteration,
     and always runs on the same worker.
+
+    A ``fresh`` result shares no memory with the arguments, as is so of every kernel with ``flops``.
+    An ``in_place`` kernel overwrites its first argument where ``donation.py`` allows that.
     """
-    traits, home = Traits(flops, trim, inline, free), (FULL_HEIGHT, 0) if stationary else None
+    traits = Traits(flops, trim, inline, free, fresh or flops is not None, in_place)
+    home = (FULL_HEIGHT, 0) if stationary else None
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)

@@ -1,6 +1,7 @@
 """Run a group of calls within one task.
 
-The task is as pure as its calls. Each value is dropped once its last reader has run.
+The task is as pure as its calls. Each value is dropped once its last reader has run, unless that
+reader may overwrite it.
 """
 
 from __future__ import annotations
@@ -15,9 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mgsolve.backends import helper, select
+from mgsolve.backends import helper, select, with_second_chance
 from mgsolve.backends.math_mode import MathMode, math_mode
-from mgsolve.flow.execute import adopt, execute
+from mgsolve.backends.protocol import Backend
+from mgsolve.flow.donation import donate
+from mgsolve.flow.execute import adopt
 
 Path = tuple[Any, ...]
 """The indices that lead to a value within nested tuples."""
@@ -43,6 +46,8 @@ class Call(NamedTuple):
     options: dict[str, Any]
     mode: MathMode
     kernel: bool
+    overwrites_after: tuple[int, ...] | None = None
+    """If it may overwrite its first argument, the calls that must have read that before."""
 
     @property
     def sources(self) -> set[int]:
@@ -82,28 +87,44 @@ def pick(value: Any, path: Path) -> Any:
 
 def run_group(place: tuple[Any, ...], program: Program, *inputs: Any) -> Any:
     """Run the program. ``place`` is there for the scheduler's plugins, as ``keys.py`` explains."""
-    if program.threads == 1:
-        return execute(program.device, _in_turn, {"program": program, "inputs": inputs})
-    backend, run = select(program.device), _Run(program, inputs)
+    backend = select(program.device)
+    # A call may have overwritten its argument before it failed, so a second try starts over.
+    run = _in_turn if program.threads == 1 else _side_by_side
+    return with_second_chance(backend, functools.partial(run, backend, program, inputs))
+
+
+def _in_turn(backend: Backend, program: Program, inputs: tuple[Any, ...]) -> Any:
+    """Queue all calls on one stream, so that the host need not wait for the GPU between them."""
+
+    def group() -> Any:
+        run = _Run(program, inputs)
+        run.serve(lambda work: work())
+        return run.result(program.result)
+
+    return backend.run(group, wait=True)
+
+
+def _side_by_side(backend: Backend, program: Program, inputs: tuple[Any, ...]) -> Any:
+    """Share the calls among threads, each of which has a stream and waits for its own call."""
+    run = _Run(program, inputs)
     backend.run(lambda: None, wait=True)  # The helpers know nothing of the caller's stream.
+
+    def serve() -> None:
+        run.serve(functools.partial(select(program.device).run, wait=True))
 
     def assist() -> None:
         with helper(backend):
-            run.serve(functools.partial(execute, program.device))
+            serve()
 
-    with ThreadPoolExecutor(program.threads - 1, "mgsolve-group") as pool:
-        helpers = [pool.submit(assist) for _ in range(program.threads - 1)]
-        run.serve(functools.partial(execute, program.device))
-    for future in helpers:
-        future.result()
-    return run.result(program.result)
-
-
-def _in_turn(program: Program, inputs: tuple[Any, ...]) -> Any:
-    """Queue all calls on one stream, so that the host need not wait for the GPU between them."""
-    backend, run = select(program.device), _Run(program, inputs)
-    run.serve(lambda function, options, *values: function(*adopt(backend, values), **options))
-    return run.result(program.result)
+    try:
+        with ThreadPoolExecutor(program.threads - 1, "mgsolve-group") as pool:
+            helpers = [pool.submit(assist) for _ in range(program.threads - 1)]
+            serve()
+        for future in helpers:
+            future.result()
+        return run.result(program.result)
+    finally:
+        run.clear()  # A helper's error refers to it in a cycle.
 
 
 class _Run:
@@ -111,15 +132,17 @@ class _Run:
 
     def __init__(self, program: Program, inputs: tuple[Any, ...]) -> None:
         calls = self._calls = program.calls
+        self._device = program.device
         self._values = dict(enumerate(inputs, len(calls)))
         self._readers: list[list[int]] = [[] for _ in range(len(calls) + len(inputs))]
         self._missing = [0] * len(calls)
         self._uses = Counter(list(paths(program.result)))
         for i, call in enumerate(calls):
             for source in call.sources:
+                self._uses[source] += 1
+            for source in call.sources.union(call.overwrites_after or ()):
                 self._readers[source].append(i)
                 self._missing[i] += source < len(calls)
-                self._uses[source] += 1
         self._ready = [i for i, count in enumerate(self._missing) if not count]
         self._unstarted, self._change = len(calls), threading.Condition()
 
@@ -137,6 +160,9 @@ class _Run:
         """Put the values in the place of their numbers."""
         return tuple(map(self.result, form)) if type(form) is tuple else self._values[form]
 
+    def clear(self) -> None:
+        self._values.clear()
+
     def _next(self) -> int | None:
         with self._change:
             self._change.wait_for(lambda: self._ready or not self._unstarted)
@@ -151,8 +177,13 @@ class _Run:
         ]
         if not call.kernel:
             return call.function(*values)
-        with math_mode(call.mode):
-            return run_kernel(call.function, call.options, *values)
+
+        @functools.wraps(call.function)
+        def work() -> Any:
+            return call.function(*adopt(select(self._device), values), **call.options)
+
+        with math_mode(call.mode), donate(None if call.overwrites_after is None else values[0]):
+            return run_kernel(work)
 
     def _finish(self, i: int, value: Any) -> None:
         with self._change:

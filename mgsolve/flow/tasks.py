@@ -11,7 +11,7 @@ from typing import Any
 from dask.task_spec import Task, TaskRef
 
 from mgsolve.backends.math_mode import MathMode
-from mgsolve.flow import groups, order
+from mgsolve.flow import donation, groups, order
 from mgsolve.flow.execute import execute, execute_in
 from mgsolve.flow.record import Node, Ref
 from mgsolve.flow.runner import Call, Path, Program, Slot, nested, paths, pick, run_group
@@ -83,6 +83,7 @@ class TaskWriter:
             urgencies = order.urgencies(group)
             group = sorted(group, key=lambda node: -urgencies[node])
         numbers, inputs = {node: i for i, node in enumerate(group)}, dict[Any, int]()
+        donated = donation.donations(group, results)
 
         def slot(ref: Ref) -> Slot:
             node, part = ref.node, () if ref.part is None else (ref.part,)
@@ -94,7 +95,8 @@ class TaskWriter:
         def call(node: Node) -> Call:
             assert node.function
             arguments = tuple(slot(x) if type(x) is Ref else x for x in node.arguments)
-            return Call(node.function, arguments, node.options, node.mode, bool(node.traits))
+            after = tuple(numbers[x] for x in donated[node]) if node in donated else None
+            return Call(node.function, arguments, node.options, node.mode, bool(node.traits), after)
 
         work = STEERS if any(node.steers for node in group) else round(weight * flops)
         place = Place(self._block, *NOWHERE, 0, 0, next(self._serial), work, self._job)

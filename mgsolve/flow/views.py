@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from mgsolve.backends.protocol import Array, on_gpu
+from mgsolve.flow import snapshots
 from mgsolve.flow.arrays import layer_name
 
 _SAMPLES = 64
@@ -23,6 +24,8 @@ def from_array(array: Array, chunks: Any) -> da.Array:
     source = _source(array, gpu) if array.size > 1 else None
     # Naming a CuPy array by its contents would copy it to the host, and a file's would read it.
     unnamed = gpu or isinstance(source, _Mapped)
+    if source is None and not gpu and array.nbytes >= snapshots.LARGE_BYTES:
+        return snapshots.from_array(array, chunks)
     if source is None:
         return da.from_array(array, chunks, name=False if unnamed else None, asarray=False)
     name = False if unnamed else layer_name("view", source, array.shape, chunks)

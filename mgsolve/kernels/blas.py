@@ -9,7 +9,7 @@ from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.diag_inverses import trsm_by_inverses
-from mgsolve.kernels.tiles import adjoint_view
+from mgsolve.kernels.tiles import adjoint_view, writable
 
 
 @kernel(flops=flops.gemm)
@@ -24,27 +24,25 @@ def gemm(c: Array, a: Array, b: Array, transa: str = "N", transb: str = "N") -> 
     return out
 
 
-@kernel(flops=flops.herk)
+@kernel(flops=flops.herk, in_place=True)
 def herk(c: Array, a: Array) -> Array:
     """c − a aᴴ, of which only the lower triangle is meaningful."""
     if current_mode() is not MathMode.NATIVE:  # The back end's herk does not obey the mode.
         return gemm(c, a, a, transb="C")
-    backend = backend_of(c)
-    out = backend.copy(c, part="hermitian")
-    backend.herk(out, a)
+    out = writable(c, "hermitian")
+    backend_of(c).herk(out, a)
     return out
 
 
-@kernel(flops=flops.trsm)
+@kernel(flops=flops.trsm, in_place=True)
 def trsm(b: Array, a: Array, **options: Any) -> Array:
     """op(a)⁻¹ b, or with ``side="right"`` b op(a)⁻¹, for a lower triangular a."""
-    backend = backend_of(b)
-    out = backend.copy(b)
-    backend.trsm(a, out, **options)
+    out = writable(b)
+    backend_of(b).trsm(a, out, **options)
     return out
 
 
-@kernel(flops=flops.trsm)
+@kernel(flops=flops.trsm, in_place=True)
 def trsm_below(b: Array, a: Array, diag_inverses: Array) -> Array:
     """b a⁻ᴴ, by the inverses of a's diagonal blocks if there are any."""
     if diag_inverses is None:

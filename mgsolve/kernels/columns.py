@@ -14,16 +14,17 @@ from mgsolve.kernels import flops
 from mgsolve.kernels.cuts import from_diagonal
 from mgsolve.kernels.diag_inverses import invert_diag_blocks, trsm_by_inverses
 from mgsolve.kernels.status import no_failures, shifted
+from mgsolve.kernels.tiles import writable
 
 
-@kernel(outputs=5, flops=flops.getrf, trim=from_diagonal)
+@kernel(outputs=5, flops=flops.getrf, trim=from_diagonal, in_place=True)
 def getrf(column: Array, start: int, last: bool = True) -> tuple[Array, ...]:
     """The panel, its pivots, the row order they give, L's ``invert_diag_blocks``, and info.
 
     All count from the top row. The ``last`` panel updates nothing, and needs no inverses.
     """
     backend, info = backend_of(column), no_failures(column)
-    panel = backend.copy(column)
+    panel = writable(column)
     pivots = backend.getrf(panel[..., start:, :], info)
     order = backend.permutation(pivots, panel.shape[-2] - start)
     return panel, pivots + start, *for_updates(panel, order, start, last), shifted(info, start)
@@ -65,31 +66,32 @@ def eliminate(
     return x
 
 
-@kernel(flops=flops.substitute)
+@kernel(flops=flops.substitute, in_place=True)
 def substitute(b: Array, panel: Array, start: int) -> Array:
     """Uk⁻¹ b"""
     backend, (above, own, _) = backend_of(b), _rows(panel, start)
-    x = backend.copy(b)
+    x = writable(b)
     backend.trsm(panel[..., own, :], x[..., own, :], lower=False)
     _subtract(x[..., above, :], panel[..., above, :], x[..., own, :])
     return x
 
 
-@kernel(flops=flops.substitute)
+@kernel(flops=flops.substitute, in_place=True)
 def substitute_transposed(b: Array, panel: Array, start: int, trans: str, first: int = 0) -> Array:
     """op(Uk)⁻¹ b, for a b that is zero above row ``first``."""
+    panel, start = panel[..., max(first - start, 0) :], max(first, start)
     backend, above, own = backend_of(b), slice(first, start), _rows(panel, start)[1]
-    x = backend.copy(b)
+    x = writable(b)
     _subtract(x[..., own, :], panel[..., above, :], x[..., above, :], trans)
     backend.trsm(panel[..., own, :], x[..., own, :], lower=False, trans=trans)
     return x
 
 
-@kernel(flops=flops.eliminate_transposed)
+@kernel(flops=flops.eliminate_transposed, in_place=True)
 def eliminate_transposed(b: Array, panel: Array, order: Array, start: int, trans: str) -> Array:
     """Pkᵀ op(Lk)⁻¹ b"""
     backend, (_, own, below) = backend_of(b), _rows(panel, start)
-    x = backend.copy(b)
+    x = writable(b)
     _subtract(x[..., own, :], panel[..., below, :], x[..., below, :], trans)
     backend.trsm(panel[..., own, :], x[..., own, :], unit=True, trans=trans)
     return backend.permute(x, order, inverse=True)

@@ -37,7 +37,8 @@ def eliminate_transposed(b: Shape, panel: Shape, order: Shape, start: int, trans
 
 
 def substitute(b: Shape, panel: Shape, start: int, trans: str = "N", first: int = 0) -> float:
-    return b[1] * panel[1] * (2 * (start - first) + panel[1])
+    width = panel[1] - max(first - start, 0)
+    return b[1] * width * (2 * max(start - first, 0) + width)
 
 
 def geqrf(column: Shape, start: int) -> float:

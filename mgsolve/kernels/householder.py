@@ -10,13 +10,14 @@ from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.cuts import from_diagonal
+from mgsolve.kernels.tiles import writable
 
 
-@kernel(outputs=3, flops=flops.geqrf, trim=from_diagonal)
+@kernel(outputs=3, flops=flops.geqrf, trim=from_diagonal, in_place=True)
 def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     """The panel, LAPACK's tau, and each block's T side by side."""
     backend = backend_of(column)
-    panel = backend.copy(column)
+    panel = writable(column)
     tau = backend.geqrf(panel[..., start:, :])
     count = tau.shape[-1]
     blocks = backend.empty((*tau.shape[:-1], min(count, backend.reflector_block), count), tau.dtype)
@@ -29,11 +30,11 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     return panel, tau, blocks
 
 
-@kernel(flops=flops.larfb)
+@kernel(flops=flops.larfb, in_place=True)
 def larfb(c: Array, panel: Array, blocks: Array, start: int, trans: str) -> Array:
     """Qk c, or for ``trans="C"`` Qkᴴ c. The panel may lack its rows above ``start``."""
     backend, top = backend_of(c), panel.shape[-2] - c.shape[-2] + start
-    x = backend.copy(c)
+    x = writable(c)
     for own in _blocks(blocks)[:: 1 if trans == "C" else -1]:
         v, below = _reflectors(panel, top, own), x[..., start + own.start :, :]
         t = blocks[..., : v.shape[-1], own]

@@ -1,5 +1,6 @@
 """Eigenvalues and singular values of whole square matrices."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -43,9 +44,9 @@ def heevd(
 
 
 @kernel(outputs=5)
-def gesvd_in_range(a: Array, *, vectors: bool, hermitian: bool) -> tuple[Any, ...]:
+def gesvd_in_range(a: Array, *, hermitian: bool, **options: Any) -> tuple[Any, ...]:
     """``gesvd`` of s a, and then the scales."""
-    routine = partial(gesvd, vectors=vectors, hermitian=hermitian)
+    routine = partial(gesvd, hermitian=hermitian, **options)
     results, scales = retried(routine, a, largest_values, "hermitian" if hermitian else "full")
     return *results, scales
 
@@ -56,8 +57,13 @@ def largest_values(results: tuple[Array, ...]) -> Array:
 
 
 @kernel(outputs=4)
-def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, ...]:
-    """U, S, Vᴴ and info. A ``hermitian`` matrix is given by its lower triangle."""
+def gesvd(
+    a: Array, *, vectors: bool, hermitian: bool = False, large: Callable[..., Any] | None = None
+) -> tuple[Array, ...]:
+    """U, S, Vᴴ and info. A ``hermitian`` matrix is given by its lower triangle.
+
+    From the back end's ``qdwh_order`` on, ``large`` is tried in place of its ``gesvd``.
+    """
     backend = backend_of(a)
     if hermitian:
         a = symmetrize(a)
@@ -65,7 +71,8 @@ def gesvd(a: Array, *, vectors: bool, hermitian: bool = False) -> tuple[Array, .
         return results
     work, info = a if hermitian else backend.copy(a), no_failures(a)
     scale = _normalize(work, info)
-    u, s, vh = backend.gesvd(work, info, vectors)
+    found = large(work, vectors) if large and 0 < backend.qdwh_order <= a.shape[-1] else None
+    u, s, vh = found or backend.gesvd(work, info, vectors)
     return u, backend.lascl(abs(s), 1 / scale[..., None]), vh, info  # LAPACK may give −0.
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from mgsolve.backends import backend_of
-from mgsolve.backends.protocol import Array
+from mgsolve.backends.protocol import Array, Part
+from mgsolve.flow.donation import is_donated
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.status import no_failures
 
@@ -28,28 +29,40 @@ def adjoint_view(a: Array) -> Array:
     return backend_of(a).cast(a, a.dtype, conjugate=True).swapaxes(-1, -2)
 
 
-@kernel(inline=True)
+def writable(a: Array, part: Part = "full") -> Array:
+    """Copy ``part`` of ``a`` for a kernel to overwrite, or reuse ``a`` if it has been donated."""
+    if not (is_donated(a) and a.swapaxes(-1, -2).flags.c_contiguous):
+        return backend_of(a).copy(a, part=part)
+    return a if part == "full" else backend_of(a).copy(a, part=part, out=a)
+
+
+@kernel(inline=True, fresh=True)
 def load(
     *pieces: Array,
     spans: tuple[Span, ...],
     shape: tuple[int, int],
     dtype: Any,
     adjoint: bool = False,
-    view: bool = False,
 ) -> Array:
     """Put ``pieces``, or their adjoints, together as one tile. One that is 1-D is a column.
 
-    Whatever they leave out is never read. With ``view``, a real piece may itself be the tile.
+    Whatever they leave out is never read.
     """
     pieces = tuple(x[:, None] if x.ndim == 1 else adjoint_view(x) if adjoint else x for x in pieces)
-    backend, batch, first = backend_of(pieces[0]), pieces[0].shape[:-2], pieces[0]
-    if view and len(pieces) == 1 and first.dtype == dtype and first.dtype.kind == "f":
-        return checked(first, shape, dtype)
+    backend, batch = backend_of(pieces[0]), pieces[0].shape[:-2]
     tile = backend.empty((*batch, *shape), dtype)
     for piece, (top, bottom, left, right) in zip(pieces, spans, strict=True):
         checked(piece, (*batch, bottom - top, right - left), dtype)
         backend.copy(piece, out=tile[..., top:bottom, left:right])
     return tile
+
+
+@kernel(inline=True)
+def view_or_load(piece: Array, *, shape: tuple[int, int], dtype: Any, **options: Any) -> Array:
+    """Do what ``load`` does with one piece, but let a real piece be the tile itself."""
+    if piece.dtype != dtype or piece.dtype.kind != "f":
+        return load(piece, shape=shape, dtype=dtype, **options)
+    return checked(adjoint_view(piece) if options.get("adjoint") else piece, shape, dtype)
 
 
 @kernel()

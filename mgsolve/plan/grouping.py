@@ -12,26 +12,31 @@ _TASK_SECONDS = 1.5
 _CALL_SECONDS = 1e-4  # what Python takes for a call, whatever its size
 _GPU_THREADS = 2  # One factors the next panel while the other updates the rest.
 
-# Rough rates of products in flop/s, which only size the tasks. The GPUs that have no entry, by
-# their compute capability, have little hardware for double precision.
+# Rough rates of products in flop/s, which only size the tiles and the tasks. The GPUs that have
+# no entry, by their compute capability, have little hardware for double precision.
 _GPU_RATES = {(7, 0): 7e12, (8, 0): 18e12, (9, 0): 50e12, (10, 0): 35e12}
 _OTHER_GPU_RATES = {4: 15e12, 8: 0.7e12}  # by the bytes of a real number
 _HOST_THREAD_RATE = 20e9
 
 
-def grouping(workers: Capacity, dtype: np.dtype, count: int, threads: int = 1) -> Grouping:
-    """Give the limits for tiles that each hold ``count`` matrices, worked on by ``threads``."""
-    if workers.gpu:
-        other = _OTHER_GPU_RATES[np.finfo(dtype).dtype.itemsize]
-        rate, threads = (
-            _GPU_RATES.get(workers.compute_capability, other),
-            min(threads, _GPU_THREADS),
-        )
-    else:
-        rate = _HOST_THREAD_RATE * threads
-    rate /= count * (4 if dtype.kind == "c" else 1)
+def flop_rate(workers: Capacity, dtype: np.dtype) -> float:
+    """Estimate the rate of one GPU or one host thread, in the flops of a real matrix a second."""
+    other = _OTHER_GPU_RATES[np.finfo(dtype).dtype.itemsize]
+    rate = _GPU_RATES.get(workers.compute_capability, other) if workers.gpu else _HOST_THREAD_RATE
+    return rate / (4 if dtype.kind == "c" else 1)
+
+
+def grouping(
+    workers: Capacity, dtype: np.dtype, count: int, threads: int = 1, reserved: float = 0
+) -> Grouping:
+    """Give the limits for tiles that each hold ``count`` matrices, worked on by ``threads``.
+
+    The ``reserved`` bytes are those that a call needs besides its tiles.
+    """
+    threads = min(threads, _GPU_THREADS) if workers.gpu else threads
+    rate = flop_rate(workers, dtype) * (1 if workers.gpu else threads) / count
     # What a running task holds cannot be spilled, so every thread must have room for one.
     tasks = max(workers.threads if workers.resident else 0, 2)
     room = min((workers.memory or math.inf) / tasks, workers.resident or math.inf)
-    entries = room / (count * dtype.itemsize)
+    entries = (room - reserved) / (count * dtype.itemsize)
     return Grouping(rate * _TASK_SECONDS, rate * _CALL_SECONDS, entries, threads)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from mgsolve.flow.retile import even_edges, sizes
 from mgsolve.flow.schedule import IN_ORDER, Grouping, Schedule
 from mgsolve.flow.tiles import Structure
 from mgsolve.plan.grids import most
-from mgsolve.plan.grouping import grouping
+from mgsolve.plan.grouping import flop_rate, grouping
 from mgsolve.plan.variants import Cost, Storage, Tiling, Variant
 
 ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
@@ -117,6 +117,13 @@ class Layout:
         )
 
     @property
+    def seconds(self) -> float:
+        """Estimate how long one GPU takes for the arithmetic on one matrix, or give 0."""
+        short, long = sorted((self.m, self.n))
+        flops = self.cost.cubes * short**2 * (3 * long - short) / 2
+        return flops / flop_rate(self.capacity, self.dtype)
+
+    @property
     def workspace_bytes(self) -> int:
         rows = self.m if self.storage.tiling is Tiling.ONE_TILE else min(self.m, self.n)
         return self.cost.workspace * rows * self.n * self.dtype.itemsize
@@ -182,7 +189,7 @@ class Layout:
         device, workers, blocked = self.device, self.capacity.workers, self.blocked
         qr_first = self.division and self.m > self.n
         if not self.tile or (self.cost.steering and not qr_first):
-            return Schedule(device, workers, self.steering.alone)
+            return Schedule(device, workers, self.steering.alone, grouping=self._factor_grouping)
         if not self.out_of_core:
             alone, look_ahead = blocked and workers == 1, blocked and workers > 1
             return Schedule(device, workers, alone, look_ahead, grouping=self._factor_grouping)
@@ -198,14 +205,18 @@ class Layout:
         """Are the tiles all in one worker's memory, so that calls on them may be grouped?"""
         steered_from_afar = self.cost.steering and not self.steering.alone
         lone = self.capacity.workers == 1 and not (self.out_of_core or steered_from_afar)
-        return self.blocked and lone
+        return bool(self.tile) and lone
 
     @property
     def _factor_grouping(self) -> Grouping | None:
-        if not self.on_lone_worker or self.cost.steering or self.cost.workspace:
-            return None  # The limits would know nothing of the memory that such a call takes.
-        threads = max(self.capacity.threads // self.blocks, 1) if self.across > 1 else 1
-        limits = grouping(self.capacity, self.dtype, most(self.batch), threads)
+        if not self.on_lone_worker:
+            return None
+        threads = max(self.capacity.threads // self.blocks, 1) if self._tile_count > 1 else 1
+        reserved = max(self.workspace_bytes, self._steered_bytes)
+        limits = grouping(self.capacity, self.dtype, most(self.batch), threads, reserved)
+        if self.cost.steering and not (self.division and self.m > self.n):
+            # The program is one call that needs all tiles at once, and is known to fit.
+            return replace(limits, entries=math.inf, threads=1)
         # Dask costs little beside the host's calls on large tiles. If they made several groups,
         # the threads would stand idle at the end of each.
         several = self.m * self.n * min(self.m, self.n) > limits.flops

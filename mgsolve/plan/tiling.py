@@ -19,7 +19,18 @@ _SMALLEST_TILE = 32
 _MOST_NARROW_TILES = {True: 64, False: 256}
 _SLOTS = {True: 16, False: 7}
 _SMALL_BLOCK, _LARGE_BLOCK = 32 << 20, 1 << 30  # bytes in a block of the tree
+_ONE_CALL_ROOM = 6  # matrices that must fit a worker, for one to be a single tile
 _TREE_ROOT = 36  # n×n matrices in the task at the root of the tree
+_MOST_INVERSE_BLOCKS = 8  # They leave a sixteenth of the arithmetic on zeros.
+
+
+def inverse_edges(layout: Layout) -> tuple[int, ...]:
+    """Choose the blocks in which an inverse is made. A large tile is cut up for that."""
+    narrowest = 2048 if layout.capacity.gpu else 256  # whose calls are not mostly overhead
+    count = min(layout.n // narrowest, _MOST_INVERSE_BLOCKS)
+    if layout.across > 1 or count < 2:
+        return layout.columns
+    return even_edges(layout.n, 64 * -(-layout.n // (64 * count)))
 
 
 def is_whole(chunks: Chunks, forced: int | None) -> bool:
@@ -133,6 +144,8 @@ def _choose_tile(whole: Layout) -> Layout:
         room = workers.resident or workers.memory or 0
         if 3 * whole.m * whole.n * whole.dtype.itemsize <= room:
             tile = max(tile, whole.storage.lone_tile)
+    if _one_call_is_faster(whole):
+        tile = max(tile, whole.m, whole.n)
     while workers.memory and tile > _SMALLEST_TILE:
         one = _blocked(replace(whole, batch=()), tile)
         smaller = _smaller(tile)
@@ -145,6 +158,15 @@ def _choose_tile(whole: Layout) -> Layout:
             break
         tile = smaller if affordable else max(smaller, tile - 256)
     return _blocked(whole, tile)
+
+
+def _one_call_is_faster(whole: Layout) -> bool:
+    """Would a lone GPU finish the whole matrix so soon that tiles could only add overhead?"""
+    workers = whole.capacity
+    room = min(workers.resident or math.inf, workers.memory or math.inf)
+    fits = _ONE_CALL_ROOM * whole.m * whole.n * whole.dtype.itemsize <= room
+    lone = workers.gpu and workers.workers == 1
+    return lone and fits and whole.seconds < whole.storage.one_call_seconds
 
 
 def _best_tile(squares: bool, n: int, workers: Capacity) -> int:

@@ -40,6 +40,8 @@ class Storage:
     """Are the tiles only multiplied by, so that a user's chunk will do where it lies?"""
     lone_tile: int = 0
     """The fastest width for a large matrix on one GPU with memory to spare, if it is another."""
+    one_call_seconds: float = 0
+    """Up to this much arithmetic, a lone GPU is faster with the whole matrix as one tile."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Cost:
     eigensolver: bool = False
     """Is that call cuSOLVER's eigh or SVD, which stop at some order?"""
     steering: Steering | None = None
+    cubes: float = 0
+    """The flops for a real square matrix over n³, or 0 if they are not known beforehand."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from distributed import futures_of
 
 from mgsolve.capacity import current_client
 from mgsolve.runtime.meter import Reading, screen
-from scheduler_plugins.keys import STEERS, Place, flops
+from scheduler_plugins.keys import STEERS, flops, places
 from scheduler_plugins.ledger import Ledger
 
 _INTERVAL = 0.2  # seconds
@@ -72,7 +72,7 @@ def _survey(keys: list[Any], dask_scheduler: Any) -> tuple[Any, ...]:
         if (task := pending.pop()) not in waited_for and task.state != "memory":
             waited_for.add(task)
             pending += task.dependencies
-    programs = {x.job for task in waited_for if (x := Place.of(task.key)) and x.flops == STEERS}
+    programs = {x.job for task in waited_for for x in places(task.run_spec) if x.flops == STEERS}
     ledger = dask_scheduler.plugins.get(Ledger.name)
     done = {entry["name"]: entry["flops"] for entry in ledger.entries()} if ledger else {}
     steered = sum(done.get(name, 0) for name in programs) if programs else None

@@ -33,7 +33,7 @@ def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
 
 def solve_definite(a: da.Array, b: da.Array, upper: bool, errors: str) -> da.Array:
     """a⁻¹ b by Cholesky, from the lower triangle of ``a``, or from the ``upper`` one."""
-    layout, gate = _plan(methods.cholesky("full"), a, b, errors)
+    layout, gate = _plan(methods.cholesky("full", kept=False), a, b, errors)
     if _goes_along(a, b, layout):
         return _solve_along("cholesky", a, b, layout, gate, dispatch.solve_cholesky, adjoint=upper)
     return Cholesky(operands.cast(a, layout.dtype), upper, errors=errors).solve(b)

@@ -24,7 +24,7 @@ from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.flow.trees import flatten, map_leaves
 from mgsolve.kernels.broadcast import batch_shape, load_rhs
 from mgsolve.kernels.cuts import stack
-from mgsolve.kernels.tiles import load
+from mgsolve.kernels.tiles import load, view_or_load
 from mgsolve.operands import column_chunks, rechunked
 from mgsolve.plan import limits
 from mgsolve.plan.grids import evened, most
@@ -194,13 +194,14 @@ def _load(source: Source, index: Index, layout: Layout) -> Tiles:
     placed = storage.tiling is not Tiling.ROWS
     A = Tiles.of_input(layout.rows, layout.columns, layout.dtype, storage.structure, placed)
     lower = storage.structure in (Structure.LOWER, Structure.HERMITIAN)
-    options = {"adjoint": source.adjoint, "view": storage.views and layout.schedule.alone}
+    views, options = storage.views and layout.schedule.alone, {"adjoint": source.adjoint}
     for i, j in A.positions():
         pieces, spans = source.pieces(index, i, j, lower)
         if storage.read_only and source.is_chunk(pieces, A.dtype):
             A[i, j] = pieces[0]
         else:
-            A[i, j] = load(*pieces, spans=spans, shape=A.shape(i, j), dtype=A.dtype, **options)
+            make = view_or_load if views and len(pieces) == 1 else load
+            A[i, j] = make(*pieces, spans=spans, shape=A.shape(i, j), dtype=A.dtype, **options)
     return A
 
 

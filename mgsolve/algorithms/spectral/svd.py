@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from mgsolve.algorithms import dispatch
 from mgsolve.algorithms.factored import Factorization, Solver, by_columns
 from mgsolve.algorithms.qr import operations as qr
+from mgsolve.algorithms.spectral.polar_svd import by_polar
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Edges, Structure, Tiles
 from mgsolve.kernels.cuts import rows
@@ -42,7 +43,8 @@ class TallSVDFactors(SVDFactors):
 def factor_square(A: Tiles, vectors: bool) -> SVDFactors:
     """The SVD by one call. A is general or Hermitian."""
     hermitian = A.structure is Structure.HERMITIAN
-    return _explicit(A, vectors, *gesvd_in_range(A[0, 0], vectors=vectors, hermitian=hermitian))
+    found = gesvd_in_range(A[0, 0], vectors=vectors, hermitian=hermitian, large=by_polar)
+    return _explicit(A, vectors, *found)
 
 
 def factor_tall(
@@ -51,7 +53,7 @@ def factor_tall(
     """The SVD by ``factor_qr``, and then by one call for R."""
     F, n = factor_qr(A), A.columns[-1] * vectors
     R = qr.whole_triangle(F)
-    U, S, Vh, info = gesvd(R, vectors=vectors)
+    U, S, Vh, info = gesvd(R, vectors=vectors, large=by_polar)
     U, Vh = (A.blank().holding(x, n, n) for x in (U, Vh))
     info = first_failure(F.anorm, info)
     return TallSVDFactors(U, S, Vh, info, F.scales, replace(F, info=info), R)

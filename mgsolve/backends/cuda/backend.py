@@ -12,7 +12,7 @@ from mgsolve.backends.cuda.fused.dispatch import try_fused
 from mgsolve.backends.cuda.gesv import gesv
 from mgsolve.backends.cuda.libraries import lu, products, qr, routines, spectral
 from mgsolve.backends.cuda.low_precision import fp16_gemm, panel_lu
-from mgsolve.backends.cuda.runtime import streams
+from mgsolve.backends.cuda.runtime import streams, transfers
 from mgsolve.backends.cuda.runtime.memory import free_shared_caches, from_other_gpu
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack, empty
@@ -28,6 +28,7 @@ class CudaBackend:
     xp: Any = cupy
     reflector_block = 1024
     diag_block = 512
+    qdwh_order = 1024
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
@@ -49,7 +50,7 @@ class CudaBackend:
 
     def adopt(self, array: Array) -> Array:
         if not on_gpu(array):
-            return cupy.asarray(array.astype(array.dtype.newbyteorder("="), copy=False))
+            return transfers.upload(array)
         if array.device.id != self._device.ordinal and array.size:
             return from_other_gpu(array)
         return array

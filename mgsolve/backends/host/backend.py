@@ -16,6 +16,7 @@ class HostBackend:
     xp: Any = np
     reflector_block = 128
     diag_block = 0
+    qdwh_order = 0
 
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         # A failed matrix travels on as NaN and inf beside the others; `info` reports it.
@@ -29,7 +30,11 @@ class HostBackend:
         return None
 
     def adopt(self, array: Array) -> Array:
-        return array.get(order="A") if on_gpu(array) else np.asarray(array)
+        if not on_gpu(array):
+            return np.asarray(array)
+        from mgsolve.backends.cuda.runtime.transfers import download
+
+        return download(array)
 
     def cast(self, a: Array, dtype: Any, *, conjugate: bool = False) -> Array:
         with np.errstate(over="ignore"):

@@ -1,6 +1,8 @@
 """The private parts of Dask that mgsolve uses in the client's process."""
 
+import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from dask.task_spec import Task
@@ -25,6 +27,11 @@ _WORKER_LIST = Hooks(  # for mgsolve/survey.py
     "scheduler_info",
     "an asynchronous client plans for workers only a second after they join",
 )
+_SUBMISSION = Hooks(
+    "distributed.Client",
+    "_graph_to_futures",
+    "large NumPy input goes through the scheduler of a local cluster, which is slow",
+)
 _RESTARTS = Hooks(
     "distributed.deploy.Cluster",
     "_update_worker_status scheduler_info",
@@ -34,7 +41,7 @@ _RESTARTS = Hooks(
 
 def missing(client: Client, owns_cluster: bool) -> list[Hooks]:
     """List the hooks that this client needs and lacks. Call it from the user's own thread."""
-    found = _SPECIFICATIONS.missing_from(Task)
+    found = _SPECIFICATIONS.missing_from(Task) + _SUBMISSION.missing_from(client)
     if client.asynchronous:
         found += _CALLBACKS.missing_from(client)
         if isinstance(client.cluster, Cluster):
@@ -54,3 +61,16 @@ def on_lost_worker(cluster: Any, handle: Callable[[Any], object]) -> None:
 
     if not _RESTARTS.missing_from(cluster):
         cluster._update_worker_status = update
+
+
+def around_submission(client: Client, context: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Have the client pickle and send each graph within a new ``context``."""
+    find = weakref.ref(client)  # A cycle would keep a forgotten client open.
+
+    def submit(*arguments: Any, **options: Any) -> Any:
+        own: Any = find()
+        with context():
+            return type(own)._graph_to_futures(own, *arguments, **options)
+
+    if not _SUBMISSION.missing_from(client):
+        vars(client)["_graph_to_futures"] = submit

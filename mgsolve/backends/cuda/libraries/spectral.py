@@ -36,8 +36,8 @@ def gesvd(resources: Resources, a: Array, vectors: bool) -> Decomposition:
         lambda x: _qr_iteration_svd(resources, copy(device, x), vectors),
         lambda x: _qr_iteration_svd(resources, dithered(device, x), vectors),
     ]
-    if vectors and n >= _POLAR_ORDER:
-        attempts.insert(0, lambda x: _polar_svd(resources, copy(device, x)))
+    if n >= _POLAR_ORDER:
+        attempts.insert(0, lambda x: _polar_svd(resources, copy(device, x), vectors))
     return first_sound(resources, a, attempts)
 
 
@@ -72,19 +72,20 @@ def _qr_iteration_svd(resources: Resources, a: Array, vectors: bool) -> Decompos
     return u, s, vh, codes
 
 
-def _polar_svd(resources: Resources, a: Array) -> Decomposition:
+def _polar_svd(resources: Resources, a: Array, vectors: bool) -> Decomposition:
     """Call Xgesvdp, which is far faster, but perturbs a nearly singular matrix and gives info 0.
 
     It does return the size of the perturbation, and here any at all counts as a failure.
     """
-    s, codes = _values_and_codes(a)
+    (s, codes), jobs = _values_and_codes(a), (int(vectors), 1)
     u, v = (empty(a.shape, a.dtype) for _ in range(2))
 
     def solve(lane: Resources, i: int) -> None:
-        if not a[i].any() or _large_svd(lane, "xgesvdp", (1, 1), a[i], u[i], s[i], v[i], codes[i:]):
+        if not a[i].any() or _large_svd(lane, "xgesvdp", jobs, a[i], u[i], s[i], v[i], codes[i:]):
             codes[i] = 1
 
     each_matrix(resources, Stack(a), solve)
+    u, v = (x if vectors else empty((len(a), 0, 0), a.dtype) for x in (u, v))
     return u, s, v.conj().swapaxes(-1, -2), codes
 
 

@@ -68,7 +68,7 @@ class Scratch:
 
     def pinned(self, name: str, nbytes: int, insist: bool = False) -> Array:
         """Return page-locked bytes, or without ``insist`` plain ones if no more can be locked."""
-        return self._get(("pinned", name), nbytes, functools.partial(_pinned, insist=insist))
+        return self._get(("pinned", name), nbytes, functools.partial(pinned_bytes, insist=insist))
 
     def clear(self) -> None:
         self._buffers.clear()
@@ -82,7 +82,8 @@ class Scratch:
         return self._buffers[slot][:nbytes]
 
 
-def _pinned(nbytes: int, insist: bool) -> Array:
+def pinned_bytes(nbytes: int, insist: bool) -> Array:
+    """Allocate page-locked bytes, or without ``insist`` plain ones if no more can be locked."""
     try:
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
     except cupy.cuda.runtime.CUDARuntimeError:

@@ -3,10 +3,8 @@
 import warnings
 from collections import Counter
 from contextlib import ExitStack, suppress
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import urlsplit
 
 import dask
 from dask.system import CPU_COUNT
@@ -17,8 +15,7 @@ from distributed.core import Status
 import scheduler_plugins
 from mgsolve import settings, survey
 from mgsolve.backends.cuda.runtime import driver, nvml
-from mgsolve.flow import snapshots
-from mgsolve.runtime import transport
+from mgsolve.runtime import sharing, transport
 from mgsolve.runtime.hooks import client as hooks
 from mgsolve.runtime.hooks import report
 from mgsolve.runtime.worker import UNPIN, Caretaker, Serializer
@@ -101,24 +98,16 @@ def _install(client: Client, share: float) -> Any:
     asynchronous, device = client.asynchronous, settings.device()
     missing = hooks.missing(client, owns_cluster=isinstance(client, _OwningClient))
 
-    if snapshots.CAN_SHARE and _is_local(client.cluster):
-        hooks.around_submission(client, partial(snapshots.shared, set()))
-
     async def register() -> None:
         await report.check(client, missing)
         for plugin in plugins:
             await client.register_plugin(plugin)
+        sharing.install(client)
         found = await survey.renew(client, follow=asynchronous)
         if device != "cpu":
             _warn_of_sharing(Counter(card.uuid for card in found.cards.values() if card))
 
     return client.sync(register)
-
-
-def _is_local(cluster: Any) -> bool:
-    """Is the scheduler in this process, where only this machine's workers can reach it?"""
-    own = isinstance(cluster, LocalCluster) and cluster.scheduler is not None
-    return own and urlsplit(cluster.scheduler_address).hostname == _LOOPBACK
 
 
 def _warn_of_sharing(workers_on: Counter[str]) -> None:

@@ -1,12 +1,13 @@
 """The private parts of Dask that mgsolve uses in the client's process."""
 
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 from dask.task_spec import Task
-from distributed import Client
+from distributed import Client, LocalCluster
 from distributed.deploy import Cluster
 
 from scheduler_plugins.hooks import Hooks
@@ -32,6 +33,7 @@ _SUBMISSION = Hooks(
     "_graph_to_futures",
     "large NumPy input goes through the scheduler of a local cluster, which is slow",
 )
+_MESSAGES = Hooks("distributed.LocalCluster", "scheduler.stream_comms", _SUBMISSION.loss)
 _RESTARTS = Hooks(
     "distributed.deploy.Cluster",
     "_update_worker_status scheduler_info",
@@ -46,6 +48,8 @@ def missing(client: Client, owns_cluster: bool) -> list[Hooks]:
         found += _CALLBACKS.missing_from(client)
         if isinstance(client.cluster, Cluster):
             found += _WORKER_LIST.missing_from(client.cluster)
+    if isinstance(client.cluster, LocalCluster):
+        found += _MESSAGES.missing_from(client.cluster)
     if owns_cluster:
         found += _RESTARTS.missing_from(client.cluster)
     return found
@@ -63,6 +67,11 @@ def on_lost_worker(cluster: Any, handle: Callable[[Any], object]) -> None:
         cluster._update_worker_status = update
 
 
+def can_share(client: Client) -> bool:
+    """Has a local cluster's client the hooks for the two functions below?"""
+    return not (_SUBMISSION.missing_from(client) or _MESSAGES.missing_from(client.cluster))
+
+
 def around_submission(client: Client, context: Callable[[], AbstractContextManager[Any]]) -> None:
     """Have the client pickle and send each graph within a new ``context``."""
     find = weakref.ref(client)  # A cycle would keep a forgotten client open.
@@ -72,5 +81,9 @@ def around_submission(client: Client, context: Callable[[], AbstractContextManag
         with context():
             return type(own)._graph_to_futures(own, *arguments, **options)
 
-    if not _SUBMISSION.missing_from(client):
-        vars(client)["_graph_to_futures"] = submit
+    vars(client)["_graph_to_futures"] = submit
+
+
+def keep_no_messages(scheduler: Any, worker: str) -> None:
+    """Turn off the scheduler's record of what it has lately sent to this worker."""
+    scheduler.stream_comms[worker].recent_message_log = deque(maxlen=0)

@@ -31,7 +31,7 @@ class Plan:
     width, for the tree a block's height, and None where matrices stay whole. ``task_count`` leaves
     out the tasks of Dask inputs and those that a steering task submits, and is taken before Dask
     fuses any. ``peak_bytes`` estimates what one of the ``workers`` holds beyond the input while
-    making a factor to keep.
+    making a factor to keep. ``workers`` is 1 where one GPU finishes sooner than all of them.
     """
 
     strategy: str
@@ -41,6 +41,7 @@ class Plan:
     workers: int
     device: str
     _homes: dict[tuple[int, int], int] = field(default_factory=dict, compare=False)
+    _spared: int = field(default=0, compare=False)
 
     def __repr__(self) -> str:
         text, (down, across) = display.text_table(self._rows()), self._grid
@@ -64,12 +65,13 @@ class Plan:
         return last[0] + 1, last[1] + 1
 
     def _rows(self) -> list[tuple[str, str]]:
+        alone = f" of {self._spared + 1}, which finishes sooner alone" * bool(self._spared)
         return [
             ("strategy", f"{self.strategy}: {_MEANINGS[self.strategy]}"),
             ("tile size", f"{self.tile_size:,}" if self.tile_size else "whole matrices"),
             ("tasks", f"{self.task_count:,}"),
             ("peak per worker", format_bytes(self.peak_bytes)),
-            ("workers", f"{self.workers} ({self.device})"),
+            ("workers", f"{self.workers}{alone} ({self.device})"),
         ]
 
 
@@ -91,10 +93,11 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
         strategy=layout.variant.name,
         tile_size=layout.columns[1] if layout.blocked else height,
         task_count=sum(len(layer) for name, layer in _layers(result).items() if name not in given),
-        peak_bytes=layout.peak_bytes,
+        peak_bytes=layout.grouped_peak_bytes,
         workers=layout.capacity.workers,
         device="gpu" if layout.capacity.gpu else "cpu",
         _homes=tile_map(layout),
+        _spared=layout.spared,
     )
 
 

@@ -113,7 +113,9 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
         structure = Structure.HERMITIAN if hermitian else Structure.GENERAL
         square = partial(one_call_svd.factor_square, vectors=vectors)
         calls = one_call(square, _SVD_WORKSPACE, structure, eigensolver=True)
-    cost = replace(_BLOCKED_QR.cost, factor_tasks=_PRODUCTS, steering=Steering(12, _RECURSION))
+    cost = replace(
+        _BLOCKED_QR.cost, factor_tasks=_PRODUCTS, steering=Steering(12, _RECURSION), cubes=0
+    )
     algorithm = partial(qdwh_svd.factor, vectors=vectors, hermitian=hermitian)
     divided = Variant("steered", _COLUMNS, algorithm, cost, _division)
     return Method((*calls, divided), "has singular values that did not converge (code {})")
@@ -121,7 +123,7 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
 
 def polar() -> Method:
     """The polar decomposition of a matrix that is not wide, by QDWH."""
-    cost = Cost(18, _PRODUCTS, steering=Steering(7))
+    cost = Cost(18, _PRODUCTS, steering=Steering(7), cubes=35)
     tiled = Variant("steered", Storage(Tiling.SQUARES), qdwh_polar.factor, cost, _schedule)
     return Method((batched(tiled), tiled), "has a polar iteration that did not converge (code {})")
 
@@ -141,7 +143,8 @@ def truncated_svd(k: int, tol: truncated.Tolerance, seed: int) -> Method:
 
 
 def _mixed(storage: Storage, tiles_per_task: int, hermitian: bool) -> Variant:
-    cost = Cost(tiles_per_task, _PRODUCTS, solve_tasks=(12,), steering=Steering(3))
+    cubes = 1 / 9 if hermitian else 2 / 9  # It takes about a third of the time in full precision.
+    cost = Cost(tiles_per_task, _PRODUCTS, solve_tasks=(12,), steering=Steering(3), cubes=cubes)
     arguments = partial(_refinement, hermitian=hermitian)
     return Variant("steered", storage, mixed.factor, cost, arguments)
 

@@ -18,6 +18,9 @@ FULL_HEIGHT = -1
 NOWHERE = -1, -1
 """The row and the column of a task without a home."""
 
+ONE_WORKER = -2, -1
+"""Those of a task that runs with all others of its matrix, on whichever worker has the input."""
+
 STEERS = -1
 """The flops of a task that runs a steered program, and cannot know them beforehand."""
 

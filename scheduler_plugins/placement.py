@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
-from distributed.scheduler import TaskState
+from distributed.scheduler import TaskState, WorkerState
 
 from scheduler_plugins.hooks import keep_from_stealing
-from scheduler_plugins.keys import Place
+from scheduler_plugins.keys import FULL_HEIGHT, ONE_WORKER, Place, places
+
+_NEGLIGIBLE_BYTES = 1 << 20
 
 
 class Placement(SchedulerPlugin):
@@ -25,14 +29,14 @@ class Placement(SchedulerPlugin):
 
     def __init__(self) -> None:
         self._placed: dict[TaskState, Place] = {}
-        self._stale = False
+        self._stale, self._turns = False, itertools.count()
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **_: Any) -> None:
         self._scheduler = scheduler
-        new = []
-        for key in tasks:
-            place, task = Place.of(key), scheduler.tasks[key]
-            if place is None or task.state != "released":
+        new, states = [], [x for key in tasks if (x := scheduler.tasks[key]).state == "released"]
+        together = self._keep_together(states) if len(scheduler.workers) > 1 else {}
+        for task in states:
+            if (place := together.get(task) or Place.of(task.key)) is None:
                 continue
             if task.priority and len(task.priority) == 3:
                 # Dask's is (user's priority, age of the graph, order), and the lowest goes first.
@@ -63,6 +67,33 @@ class Placement(SchedulerPlugin):
             # An idle worker would steal the task, and with it its tile, away from home.
             keep_from_stealing(self._scheduler, task)
 
+    def _keep_together(self, tasks: list[TaskState]) -> dict[TaskState, Place]:
+        """Give each matrix that stays on one worker the home of its input, or else the next one."""
+        matrices = defaultdict[tuple[str, int], dict[TaskState, Place]](dict)
+        for task in tasks:
+            for place in [own] if (own := Place.of(task.key)) else places(task.run_spec):
+                if place.job and (place.row, place.column) == ONE_WORKER:
+                    matrices[place.job, place.block][task] = place
+        workers, found = self._workers(), {}
+        for group in matrices.values() if workers else ():
+            held = Counter[int]()
+            for source in _inputs_in_memory(group):
+                for worker in filter(workers.__contains__, source.who_has or ()):
+                    held[workers.index(worker)] += source.get_nbytes()
+            most = max(held.values(), default=0)
+            choices = [i for i in range(len(workers)) if held[i] + _NEGLIGIBLE_BYTES >= most]
+            seat = choices[next(self._turns) % len(choices)]
+            for task, place in group.items():
+                column = (seat - place.block) % len(workers)
+                found[task] = place._replace(row=FULL_HEIGHT, column=column)
+        return found
+
+    def _workers(self) -> list[WorkerState]:
+        """A worker that is restarted keeps its name, and so its place in the grid."""
+        present = self._scheduler.workers.values()
+        staying = (x for x in present if x.status != Status.closing_gracefully)
+        return sorted(staying, key=lambda x: str(x.name))
+
     def _rehouse(self) -> None:
         """Released tasks get homes too, because a lost tile is made again by them."""
         self._stale = False
@@ -72,10 +103,7 @@ class Placement(SchedulerPlugin):
         self._scheduler.transitions(stuck, self.name)  # type: ignore[arg-type]
 
     def _house(self, tasks: Iterable[TaskState]) -> None:
-        # A worker that is restarted keeps its name, and so its place in the grid.
-        present = self._scheduler.workers.values()
-        staying = (x for x in present if x.status != Status.closing_gracefully)
-        workers = [x.address for x in sorted(staying, key=lambda x: str(x.name))]
+        workers = [x.address for x in self._workers()]
         if not workers:
             return
         # A factor's tasks come first, because those that use it follow them.
@@ -94,6 +122,17 @@ class Placement(SchedulerPlugin):
         homes = source.worker_restrictions or set()
         holders = {x.address for x in source.who_has or ()}
         return min(homes & holders or holders or homes, default=None)
+
+
+def _inputs_in_memory(tasks: Iterable[TaskState]) -> Iterator[TaskState]:
+    """Yield the finished results from which these tasks will be computed."""
+    seen = set(pending := list(tasks))
+    for task in pending:
+        if task.state == "memory":
+            yield task
+        else:
+            pending += (new := task.dependencies - seen)
+            seen |= new
 
 
 def _is_free(task: TaskState) -> bool:

@@ -27,8 +27,8 @@ def tiles(size):
 
 
 def ungrouped():
-    """Plan a task for each call, as several workers get them, even for a lone worker."""
-    return mock.patch.object(Layout, "on_lone_worker", False)
+    """Plan a task for each call, as work out of core gets them."""
+    return mock.patch.multiple(Layout, on_lone_worker=False, on_several_workers=False)
 
 
 def public_file(name):

@@ -7,15 +7,16 @@ import dask
 import dask.array as da
 
 from mgsolve.capacity import Capacity
-from mgsolve.flow.tasks import TaskWriter
-from mgsolve.plan.layout import Layout
-from scheduler_plugins.keys import Place
+from mgsolve.flow.tasks import TaskWriter, ancestry
+from scheduler_plugins.keys import NOWHERE, Place
 
 _SMALL_BYTES = 1 << 16
 
 
 @dataclass(eq=False)
 class Step:
+    """A task, with the seconds that its kernels take and the size of its result."""
+
     key: tuple
     place: Place
     seconds: float
@@ -27,47 +28,58 @@ class Step:
 
 def planning_for(workers, memory=1 << 50):
     """By default memory is no limit, so that one GPU can be the measure of many."""
-    capacity = Capacity(workers, 2, True, memory, int(0.8 * memory))
+    capacity = Capacity(workers, 2, True, memory, int(0.8 * memory), compute_capability=(9, 0))
     return patch("mgsolve.plan.planner.capacity", lambda *_, **__: capacity)
 
 
-def sources(node):
-    """Its inputs, seen through the scalings, which have no tasks of their own."""
-    for x in node.inputs:
-        yield from sources(x) if x.traits and x.traits.free else [x]
+def _seconds(node, kernel_times):
+    shapes = [x.shape for x in (node, *node.inputs) if x.shape]
+    start = next((x for x in node.arguments if isinstance(x, int)), 0)
+    return kernel_times(node.function.__name__, shapes, start) if shapes else 0
+
+
+def _bytes(node):
+    return 8 * node.shape[0] * node.shape[1] if node.shape else _SMALL_BYTES
 
 
 def steps(factor, n, workers, kernel_times, tile="auto"):
-    """The tasks, with each tile's input already at its home, and the tile size."""
-    nodes = {}
+    """The tasks, with each tile's input already at its home, and the tile size.
 
-    def remember(writer, *arguments, write=TaskWriter._write):
-        write(writer, *arguments)
-        nodes.update({key: node for node, key in writer._keys.items()})
+    A lone worker's calls make one step, as if Dask cost it nothing.
+    """
+    calls, groups = [], []
 
-    setting = dask.config.set({"mgsolve.tile-size": tile})
-    # One GPU is the measure of many, so it gets their graph, with a task for each call.
-    ungrouped = patch.object(Layout, "on_lone_worker", False)
-    with planning_for(workers), setting, ungrouped, patch.object(TaskWriter, "_write", remember):
+    def all_calls(writer, refs, weight, write=TaskWriter.write):
+        calls.extend(ancestry(refs))
+        write(writer, refs, weight)
+
+    def one_group(writer, group, results, *arguments, write=TaskWriter._write_group):
+        write(writer, group, results, *arguments)
+        groups.append((writer.tasks[writer.key(results[0])], group, results))
+
+    watching = patch.multiple(TaskWriter, write=all_calls, _write_group=one_group)
+    with planning_for(workers), dask.config.set({"mgsolve.tile-size": tile}), watching:
         f = factor(da.empty((n, n), chunks=n // 2))
-    kept = set(f.__dask_keys__())
-    made, tasks = {}, f.__dask_graph__().layers[f._store.layer.name]
-    for key in sorted(nodes, key=lambda key: Place.of(key).serial):
-        node = nodes[key]
-        if node.shape is None and not any(x in made for x in sources(node)):
-            continue  # It cuts up the input.
-        inputs = [made[x] for x in sources(node) if x in made]
-        shapes = [x.shape for x in (node, *node.inputs) if x.shape]
-        start = next((x for x in node.arguments if isinstance(x, int)), 0)
-        seconds = kernel_times(node.function.__name__, shapes, start) if shapes else 0
-        nbytes = 8 * node.shape[0] * node.shape[1] if node.shape else _SMALL_BYTES
-        if inputs and inputs[0].key not in tasks:  # That one is fused into this.
-            seconds, inputs = seconds + inputs[0].seconds, inputs[0].inputs
-        made[node] = Step(
-            key, Place.of(key), seconds, nbytes, list(dict.fromkeys(inputs)), key in kept
+    kept, made = set(f.__dask_keys__()), {}
+    if f._layout.capacity.workers == 1:
+        place, seconds = (
+            Place(0, *NOWHERE, 0, 0, 0, 0, ""),
+            sum(_seconds(x, kernel_times) for x in calls),
         )
-    found = [step for step in made.values() if step.key in tasks]
-    for step in found:
-        for source in step.inputs:
-            source.readers.append(step)
-    return found, f._layout.tile
+        return [
+            Step(place.key("all"), place, seconds, f._layout.peak_bytes, [], True)
+        ], f._layout.tile
+    for task, group, results in groups:
+        inputs = [made[key] for key in task.dependencies if key in made]
+        if inputs or group[-1].shape:  # Any other task cuts up the input.
+            seconds, nbytes = (
+                sum(_seconds(x, kernel_times) for x in group),
+                sum(map(_bytes, results)),
+            )
+            inputs.sort(key=lambda x: x.place.serial)
+            made[task.key] = Step(
+                task.key, Place.of(task.key), seconds, nbytes, inputs, task.key in kept
+            )
+            for source in inputs:
+                source.readers.append(made[task.key])
+    return list(made.values()), f._layout.tile

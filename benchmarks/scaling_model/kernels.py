@@ -5,6 +5,7 @@ python -m benchmarks.scaling_model.kernels
 
 import argparse
 import json
+import math
 import time
 from pathlib import Path
 
@@ -18,14 +19,23 @@ MEASURED = Path(__file__).with_name("kernels.json")
 SIDES = 2048, 3072, 4096, 6144, 8192, 12288
 WIDTHS = 1024, 1536, 2048, 3072, 4096, 6144
 HEIGHTS = 32768, 131072
+_SUSTAINED = 0.15  # seconds
 
 
 def seconds(function, *arguments, **options):
-    """Of the second call, as a task makes it."""
-    for _ in range(2):
+    """Of one call among several that a task queues, for long enough that the card's clock drops."""
+
+    def timed(count):
+        def calls():
+            for _ in range(count):
+                function(*arguments, **options)
+
         start = time.perf_counter()
-        execute("gpu", function, options, *arguments)
-    return time.perf_counter() - start
+        execute("gpu", calls, {})
+        return (time.perf_counter() - start) / count
+
+    timed(1)
+    return timed(math.ceil(_SUSTAINED / timed(1)))
 
 
 def measure():

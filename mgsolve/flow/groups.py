@@ -51,7 +51,7 @@ def of_chunks(nodes: list[Node], chunks: Collection[Node], limits: Grouping) -> 
     for node in nodes:
         own[served[node]].append(node)
     read = {x for node in nodes if served[node] for x in node.inputs if not served[x]}
-    parts = [(part, read) for part in _components(own.pop(None, []))]
+    parts = [(part, read) for part in components(own.pop(None, []))]
     groups: list[Group] = []
     for part, kept in *parts, *((part, {chunk}) for chunk, part in own.items() if chunk):
         if (found := of_factor(part, kept, limits)) is None:
@@ -89,7 +89,7 @@ def _left_looking(nodes: list[Node], kept: Collection[Node]) -> Iterator[list[No
         yield step
 
 
-def _components(nodes: list[Node]) -> Iterator[list[Node]]:
+def components(nodes: list[Node]) -> Iterator[list[Node]]:
     """Yield the sets of calls that are connected by their inputs, each in the recorded order."""
     unseen, neighbours = set(nodes), defaultdict(list)
     for node in nodes:

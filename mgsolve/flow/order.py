@@ -113,10 +113,11 @@ def relay(panel: Any) -> Any:
     return panel
 
 
-def with_relays(nodes: list[Node], workers: int) -> list[Node]:
+def with_relays(nodes: list[Node], workers: int, round_all: bool) -> list[Node]:
     """Pass each panel round the workers, instead of sending it from its own to all at once.
 
-    The worker with the next panel then gets it first, at the link's full rate.
+    The worker with the next panel then gets it first, at the link's full rate. Unless
+    ``round_all``, it is only trimmed, and all workers fetch that.
     """
     rings: dict[Node, list[Node]] = {}
     result: list[Node] = []
@@ -127,7 +128,7 @@ def with_relays(nodes: list[Node], workers: int) -> list[Node]:
         if not (trim and source.home and source.shape):
             return ref
         ring, distance = rings.setdefault(source, []), (column - source.home[1]) % workers
-        start = source.arguments[-1]
+        start, distance = source.arguments[-1], distance if round_all else min(distance, 1)
         while len(ring) < distance:
             step = Node(relay, (Ref(ring[-1]),)) if ring else trim(Ref(source), start).node
             step.small, step.home = True, (FULL_HEIGHT, source.home[1] + len(ring))

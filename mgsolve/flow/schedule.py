@@ -14,9 +14,11 @@ class Grouping:
     call_flops: float
     """The flops that take as long as a call does by itself."""
     entries: float
-    """How many entries of matrices the task may hold, its inputs included."""
+    """How many entries of matrices the task may hold, or on several workers may make."""
     threads: int
     """How many of its calls may run at once."""
+    look_ahead: int = 0
+    """On several workers, how many columns after the panel are updated in tasks of their own."""
 
 
 @dataclass(frozen=True)

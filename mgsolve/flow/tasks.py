@@ -5,18 +5,18 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from dask.task_spec import Task, TaskRef
 
 from mgsolve.backends.math_mode import MathMode
-from mgsolve.flow import donation, groups, order
+from mgsolve.flow import donation, groups, order, worker_groups
 from mgsolve.flow.execute import execute, execute_in
-from mgsolve.flow.record import Node, Ref
+from mgsolve.flow.record import Home, Node, Ref
 from mgsolve.flow.runner import Call, Path, Program, Slot, nested, paths, pick, run_group
 from mgsolve.flow.schedule import Grouping, Schedule
-from scheduler_plugins.keys import NOWHERE, STEERS, Place
+from scheduler_plugins.keys import NOWHERE, ONE_WORKER, STEERS, Place
 
 
 class TaskWriter:
@@ -37,6 +37,7 @@ class TaskWriter:
         self._keys: dict[Node, Any] = {}
         self._outputs: dict[tuple[Node, int], Any] = {}
         self._members: dict[Node, tuple[Path, int]] = {}  # with the size of their group's result
+        self._homes: dict[Node, Home] = {}  # those of the members' groups
         self._stored: dict[Any, Node] = {}
         self._block, self._serial = 0, itertools.count(resume or 0)
 
@@ -57,26 +58,61 @@ class TaskWriter:
         """The same value, for later layers, which know its task only by the key."""
         old, key = ref.node, self.key(ref.node)
         path, size = self._members.get(old, (old.path, old.size))
-        node = Node(key=key, small=old.small, home=old.home, shape=old.shape, path=path, size=size)
+        home = old.home and self._homes.get(old, old.home)
+        node = Node(key=key, small=old.small, home=home, shape=old.shape, path=path, size=size)
         return Ref(self._stored.setdefault((key, path), node), ref.part)
 
     def _write(self, refs: Iterable[Ref], weight: int, divide: Callable[..., Any]) -> None:
         refs = list(refs)
         nodes, kept, limits = ancestry(refs), {ref.node for ref in refs}, self._schedule.grouping
-        if limits and (found := divide(nodes, kept, limits)):
-            readers = Counter(source for node in nodes for source in node.inputs)
-            for group in found:
-                inside = Counter(source for node in group for source in node.inputs)
-                results = [x for x in group if x in kept or readers[x] > inside[x]]
+        if limits and self._schedule.workers > 1:
+            self._write_for_several(nodes, kept, limits, weight)
+        elif limits and (found := divide(nodes, kept, limits)):
+            for group, results in _with_results(found, kept):
                 self._write_group(group, results, limits, weight)
         else:
             self._write_calls(nodes, kept, weight)
         self._block += 1
 
-    def _write_group(
-        self, group: list[Node], results: list[Node], limits: Grouping, weight: int
+    def _write_for_several(
+        self, nodes: list[Node], kept: set[Node], limits: Grouping, weight: int
     ) -> None:
-        """Write one task that makes all these calls, and gives a chunk or else its ``results``."""
+        """Write the groups of several workers. Each is as urgent as its most urgent result."""
+        nodes, homes, urgencies = self._ordered(nodes)
+        chunks, workers = kept.intersection(self._keys), self._schedule.workers
+        found = worker_groups.divide(nodes, kept, chunks, homes, workers, limits)
+        for group, results in _with_results(found, kept):
+            home, urgency = homes.get(group[-1], NOWHERE), max(urgencies[x] for x in results)
+            self._homes |= dict.fromkeys(results, home)
+            heaviest: Any = max(reversed(group), key=Node.flops).function
+            self._write_group(
+                group, results, limits, weight, heaviest.__name__, (*home, 0, urgency)
+            )
+
+    def _ordered(self, nodes: list[Node]) -> tuple[list[Node], dict[Node, Home], dict[Node, int]]:
+        """Add the relays of panels, and find each call's home and, in memory, its urgency."""
+        schedule = self._schedule
+        if schedule.look_ahead:
+            worthwhile = not schedule.grouping or schedule.grouping.look_ahead > 0
+            nodes = order.with_relays(nodes, schedule.workers, worthwhile)
+        homes, urgencies = order.homes(nodes), {} if schedule.side else order.urgencies(nodes)
+        if schedule.look_ahead:
+            urgencies = order.with_look_ahead(urgencies, homes)
+        return nodes, homes, urgencies
+
+    def _write_group(
+        self,
+        group: list[Node],
+        results: list[Node],
+        limits: Grouping,
+        weight: int,
+        kind: str = "group",
+        where: tuple[int, int, int, int] = (*ONE_WORKER, 0, 0),
+    ) -> None:
+        """Write one task that makes all these calls, and gives a chunk or else its ``results``.
+
+        ``where`` has the row, the column, the stage and the urgency of its Place.
+        """
         flops = sum(node.flops() for node in group)
         threads = limits.threads if flops > len(group) * limits.call_flops else 1
         if threads > 1:
@@ -99,14 +135,15 @@ class TaskWriter:
             return Call(node.function, arguments, node.options, node.mode, bool(node.traits), after)
 
         work = STEERS if any(node.steers for node in group) else round(weight * flops)
-        place = Place(self._block, *NOWHERE, 0, 0, next(self._serial), work, self._job)
-        key = carried = place.key(self._name("group"))
+        place = Place(self._block, *where, next(self._serial), work, self._job)
+        key = carried = place.key(self._name(kind))
         result: Any = numbers[results[-1]]
         if results[-1] in self._keys:  # It is a chunk.
             key = self._keys[results[-1]]
         else:
             results.sort(key=lambda node: -node.entries)
-            result, size = nested([numbers[x] for x in results]), sum(x.entries for x in results)
+            result = nested([numbers[x] for x in results]) if len(results) > 1 else result
+            size = sum(x.entries for x in results)
             for number, path in paths(result).items():
                 self._keys[group[number]], self._members[group[number]] = key, (path, size)
         program = Program(self._schedule.device, list(map(call, group)), result, threads)
@@ -116,13 +153,8 @@ class TaskWriter:
         """Write a task for each call, except for the cheap ones that join their readers."""
         schedule, tasks = self._schedule, self.tasks
         inline = set() if self._resumes else order.inlined(nodes, kept, schedule.alone)
-        if schedule.look_ahead:
-            nodes = order.with_relays(nodes, schedule.workers)
-        homes = order.homes(nodes)
+        nodes, homes, urgencies = self._ordered(nodes)
         stages = order.stages(nodes, homes, schedule.side) if schedule.side else {}
-        urgencies = {} if schedule.side else order.urgencies(nodes)
-        if schedule.look_ahead:
-            urgencies = order.with_look_ahead(urgencies, homes)
         if schedule.alone:
             order.screen_late(urgencies, inline)
         functions: set[Any] = {node.function for node in nodes}
@@ -167,6 +199,16 @@ class TaskWriter:
         if type(part) is int:
             self._outputs[node, part] = picked
         return picked
+
+
+def _with_results(
+    found: list[list[Node]], kept: set[Node]
+) -> Iterator[tuple[list[Node], list[Node]]]:
+    """Pair each group with those of its calls that are kept, or that another group reads."""
+    readers = Counter(source for group in found for node in group for source in node.inputs)
+    for group in found:
+        inside = Counter(source for node in group for source in node.inputs)
+        yield group, [x for x in group if x in kept or readers[x] > inside[x]]
 
 
 def ancestry(refs: Iterable[Ref]) -> list[Node]:

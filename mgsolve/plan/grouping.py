@@ -1,14 +1,19 @@
-"""How much of a lone worker's work may go into one task."""
+"""How much of a worker's work may go into one task."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from mgsolve.capacity import Capacity
+from mgsolve.flow.order import LOOK_AHEAD
 from mgsolve.flow.schedule import Grouping
 
 # Between tasks the progress bar moves, a job can be cancelled, and a failure loses no more.
 _TASK_SECONDS = 1.5
+# On several workers a task keeps a panel waiting, and holds both its old and its new tiles.
+_SHARED_TASK_SECONDS = 0.25
+_LONG_STEP_SECONDS = 0.03  # beside which the further tasks of look-ahead cost little
 _CALL_SECONDS = 1e-4  # what Python takes for a call, whatever its size
 _GPU_THREADS = 2  # One factors the next panel while the other updates the rest.
 
@@ -40,3 +45,20 @@ def grouping(
     room = min((workers.memory or math.inf) / tasks, workers.resident or math.inf)
     entries = (room - reserved) / (count * dtype.itemsize)
     return Grouping(rate * _TASK_SECONDS, rate * _CALL_SECONDS, entries, threads)
+
+
+def among_several(
+    workers: Capacity, dtype: np.dtype, count: int, spare: float, step_seconds: float = 0
+) -> Grouping:
+    """Give the limits on several workers, each of which has ``spare`` bytes for its tasks' results.
+
+    A step of a factorization takes each of them about ``step_seconds``. A GPU worker's other thread
+    is left free for the next panel.
+    """
+    limits = grouping(workers, dtype, count, 1 if workers.gpu else workers.threads)
+    return replace(
+        limits,
+        flops=limits.flops * _SHARED_TASK_SECONDS / _TASK_SECONDS,
+        entries=spare / (workers.threads * count * dtype.itemsize),
+        look_ahead=LOOK_AHEAD if count * step_seconds > _LONG_STEP_SECONDS else 0,
+    )

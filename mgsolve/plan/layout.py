@@ -16,7 +16,7 @@ from mgsolve.flow.retile import even_edges, sizes
 from mgsolve.flow.schedule import IN_ORDER, Grouping, Schedule
 from mgsolve.flow.tiles import Structure
 from mgsolve.plan.grids import most
-from mgsolve.plan.grouping import flop_rate, grouping
+from mgsolve.plan.grouping import among_several, flop_rate, grouping
 from mgsolve.plan.variants import Cost, Storage, Tiling, Variant
 
 ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
@@ -50,6 +50,8 @@ class Layout:
     capacity: Capacity
     division: tuple[int, int] | None = None
     """For spectral divide and conquer, the side of its tiles and the order of a base case."""
+    spared: int = 0
+    """How many further workers there are, without which the one in ``capacity`` finishes sooner."""
 
     @property
     def storage(self) -> Storage:
@@ -208,7 +210,32 @@ class Layout:
         return bool(self.tile) and lone
 
     @property
+    def on_several_workers(self) -> bool:
+        """Are the tiles all in the memory of several workers, whose calls may be grouped?"""
+        steered = self.cost.steering and not (self.division and self.m > self.n)
+        return self.blocked and self.capacity.workers > 1 and not (self.out_of_core or steered)
+
+    @property
+    def spare_bytes(self) -> float:
+        """Half of what a worker has left beside ``peak_bytes``. Larger tasks may take that."""
+        room = self.capacity.resident or self.capacity.memory or math.inf
+        return max(room - self.peak_bytes, 0) / 2
+
+    @property
+    def grouped_peak_bytes(self) -> int:
+        """``peak_bytes``, and on several workers the old tiles that groups hold beside the new."""
+        if not self.on_several_workers:
+            return self.peak_bytes
+        share = self.blocks * self._tile_count * self.tile_bytes // self.capacity.workers
+        return self.peak_bytes + int(min(share, self.spare_bytes))
+
+    @property
     def _factor_grouping(self) -> Grouping | None:
+        if self.on_several_workers:
+            step = self.seconds / (self.across * self.capacity.workers)
+            return among_several(
+                self.capacity, self.dtype, most(self.batch), self.spare_bytes, step
+            )
         if not self.on_lone_worker:
             return None
         threads = max(self.capacity.threads // self.blocks, 1) if self._tile_count > 1 else 1

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,11 @@ from mgsolve.plan.grids import without_gaps
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.tiling import is_whole, tiled
 from mgsolve.plan.variants import Variant
+
+# benchmarks/scaling_model finds that several GPUs overtake one from about this much arithmetic on.
+# Below it, they wait for the chain of panels and for Dask.
+_LONE_SECONDS = 0.5
+_TCP_RATE = 1e9  # bytes a second
 
 _watching: ContextVar[list[Layout] | None] = ContextVar("watching", default=None)
 
@@ -54,8 +60,21 @@ def choose(
         whole = Layout(variant, batch, (0, m), n, None, dtype, bool(forced), device, workers)
         if not whole.workspace_fits:
             oversized = whole
-        elif layout := tiled(whole, chunks[-2:], forced):
+        elif layout := _on_one_gpu(whole, chunks[-2:]) or tiled(whole, chunks[-2:], forced):
             limits.admit_factor(layout)
             return layout
     divisible = any(x.cost.steering and x.cost.steering.recursion for x in variants)
     raise limits.no_variant(oversized, divisible)
+
+
+def _on_one_gpu(whole: Layout, chunks: Chunks) -> Layout | None:
+    """Plan for one of several GPUs, if that finishes sooner and has room for the input too."""
+    workers, nbytes = whole.capacity, whole.m * whole.n * whole.dtype.itemsize
+    most = max(_LONE_SECONDS, nbytes / _TCP_RATE * workers.slow_links)
+    if whole.forced or not (workers.gpu and workers.workers > 1 and 0 < whole.seconds < most):
+        return None
+    lone = replace(whole, capacity=replace(workers, workers=1), spared=workers.workers - 1)
+    layout = tiled(lone, chunks, None)
+    if not (layout and layout.blocked and layout.on_lone_worker):
+        return None
+    return layout if nbytes <= layout.spare_bytes else None

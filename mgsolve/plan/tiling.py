@@ -173,11 +173,12 @@ def _best_tile(squares: bool, n: int, workers: Capacity) -> int:
     """Large enough that a task outlasts Dask's overhead, small enough to keep all workers busy."""
     if not workers.gpu:
         tile = 2048 if n <= 2048 else 1024 if squares else 512
-    elif squares:
-        tile = 4096 if 8192 < n < 32768 else 8192 if n < 131072 else 12288
     elif workers.workers > 4 and n >= 32768:
         # The chain of panels sets the pace, and benchmarks/scaling_model finds it shortest here.
-        return max(3072 if n < 131072 else 2560, 256 * -(-n // (256 * 3 * _MOST_TILES)))
+        tile, most = (6144, _MOST_TILES) if squares else (2048, 3 * _MOST_TILES)
+        return max(tile, 256 * -(-n // (256 * most)))
+    elif squares:
+        tile = 4096 if 8192 < n < 32768 else 8192 if n < 131072 else 12288
     else:
         tile = 8192 if n <= 8192 else 2048 if n < 32768 else 3072
     return max(tile, 256 * -(-n // (256 * _MOST_TILES)))

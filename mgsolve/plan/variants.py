@@ -66,7 +66,7 @@ class Cost:
     """Is that call cuSOLVER's eigh or SVD, which stop at some order?"""
     steering: Steering | None = None
     cubes: float = 0
-    """The flops for a real square matrix over n³, or 0 if they are not known beforehand."""
+    """About how many flops a real square matrix takes, over n³, or 0 if that is not known."""
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,12 @@ def solve_triangle(
 def _goes_along(a: da.Array, b: da.Array, layout: Layout) -> bool:
     """Is this one tiled system on a lone worker, with only a few right-hand sides?"""
     few = 0 < b.size <= layout.n * _RHS_ALONG
-    return max(a.ndim, b.ndim) == 2 and few and layout.schedule.grouping is not None
+    return (
+        max(a.ndim, b.ndim) == 2
+        and few
+        and layout.on_lone_worker
+        and bool(layout.schedule.grouping)
+    )
 
 
 def _solve_along(

@@ -28,7 +28,7 @@ from mgsolve.kernels.tiles import load, view_or_load
 from mgsolve.operands import column_chunks, rechunked
 from mgsolve.plan import limits
 from mgsolve.plan.grids import evened, most
-from mgsolve.plan.grouping import grouping
+from mgsolve.plan.grouping import among_several, grouping
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.rhs import plan_rhs
 from mgsolve.plan.variants import Tiling
@@ -120,12 +120,15 @@ class BlockedStore(Store):
         return _result(layer, solution[:-1] if vector else solution, gate)
 
     def _schedule(self, batch: Chunks, gate: Gate) -> Schedule:
-        """The tasks that only use a factor follow its tiles, or on a lone worker are grouped."""
-        layout = self.layout
-        if not layout.on_lone_worker:
-            return Schedule(layout.device)
+        """The tasks that only use a factor follow its tiles, and in memory they are grouped."""
+        layout, workers = self.layout, self.layout.capacity
         dtype = layout.dtype if gate.dtype.kind == "i" else np.result_type(layout.dtype, gate.dtype)
-        return Schedule(layout.device, grouping=grouping(layout.capacity, dtype, most(batch)))
+        if layout.on_several_workers:
+            limits = among_several(workers, dtype, most(batch), layout.spare_bytes)
+            return Schedule(layout.device, workers.workers, grouping=limits)
+        if layout.on_lone_worker:
+            return Schedule(layout.device, grouping=grouping(workers, dtype, most(batch)))
+        return Schedule(layout.device)
 
     def _origins(self, gate: Gate) -> tuple[Callable[[Index], Any], list[Layer]]:
         """A function for each block's origin, and all the layers that a gate depends on."""

@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 
 import mgsolve as mg
-from benchmarks.blocked import matrix
+from benchmarks.blocked import CHUNK, matrix
 from benchmarks.common import one_worker, resident, settle, timed
 
 WIDTH = 4096
@@ -51,6 +51,17 @@ def with_spectrum(values, symmetric):
 
     shape = da.empty((n, n), chunks=(n, WIDTH), dtype=bool)
     return shape.map_blocks(fill, meta=cupy.empty((0, 0)))
+
+
+def banded(n):
+    """exp(−|i − j| / 50) + I, whose entries fall to zero away from the diagonal."""
+    import cupy
+
+    def fill(_, block_info=None):
+        i, j = (cupy.arange(*span, dtype=float) for span in block_info[None]["array-location"])
+        return cupy.exp(-abs(i[:, None] - j) / 50) + (i[:, None] == j)
+
+    return da.empty((n, n), chunks=CHUNK, dtype=bool).map_blocks(fill, meta=cupy.empty((0, 0)))
 
 
 def assemble(chunks, kind, out):
@@ -151,6 +162,7 @@ def main():
 
     with one_worker() as client:
         compare(client, "kernel matrix", matrix("cholesky", n), "pos", options.repeats, True)
+        compare(client, "exp(−|i − j| / 50) + I", banded(n), "pos", options.repeats, True)
         compare(client, "general, 1e3", conditioned("gen", 3), "gen", options.repeats, True)
         even = with_spectrum(np.linspace(1, 1e-3, n), symmetric=False)
         compare(client, "the same, evenly spaced", even, "gen", options.repeats, False)

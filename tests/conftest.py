@@ -102,3 +102,11 @@ def client(_four_workers):
 @pytest.fixture(params=["float32", "float64", "complex64", "complex128"])
 def dtype(request):
     return np.dtype(request.param)
+
+
+@pytest.fixture
+def planned_for(monkeypatch):
+    """Makes the planner see the given Capacity."""
+    return lambda found: monkeypatch.setattr(
+        "mgsolve.plan.planner.capacity", lambda *_, **__: found
+    )

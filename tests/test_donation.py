@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from dask.core import flatten
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
@@ -32,7 +33,7 @@ def test_a_matrix_of_one_tile_is_copied_once(monkeypatch, factor):
     with tiles(12):
         f = factor(da.from_array(A, 5)).persist()
     (result,) = dict(f.__dask_graph__()).values()
-    assert result[0][0] is made[0]
+    assert next(flatten(result, tuple)) is made[0]
 
 
 def test_other_readers_go_first():

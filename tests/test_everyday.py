@@ -94,11 +94,11 @@ def test_a_large_matrix_of_low_rank(cupy, dtype):
 
 
 @pytest.mark.parametrize("n", [9000, 14_000, 19_000])
-def test_a_lone_gpu_takes_a_quick_job_as_one_tile_if_it_has_room(monkeypatch, n):
+def test_a_lone_gpu_takes_a_quick_job_as_one_tile_if_it_has_room(planned_for, n):
     a, b = da.empty((n, n), chunks=4096), da.empty(n)
 
     def tile_sizes(workers):
-        monkeypatch.setattr("mgsolve.plan.planner.capacity", lambda *_, **__: workers)
+        planned_for(workers)
         plans = (mg.explain(mg.solve, a, b, assume_a=kind) for kind in ("gen", "pos"))
         return [x.tile_size for x in (*plans, mg.explain(mg.Cholesky, a))]
 

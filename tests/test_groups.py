@@ -42,13 +42,6 @@ def limits(monkeypatch):
     return change
 
 
-@pytest.fixture
-def planned_for(monkeypatch):
-    return lambda found: monkeypatch.setattr(
-        "mgsolve.plan.planner.capacity", lambda *_, **__: found
-    )
-
-
 def own_tasks(result, *given):
     theirs = {key for x in given for key in x.__dask_graph__()}
     return [task for key, task in dict(result.__dask_graph__()).items() if key not in theirs]
@@ -157,9 +150,8 @@ def test_input_that_could_not_be_held_at_once_is_not_read_by_one_task(planned_fo
     assert len(own_tasks(mg.LU(by_rows), by_rows)) > 100
 
 
-@pytest.mark.parametrize("fields", [{"workers": 2}, {"resident": 1 << 30}])
-def test_several_workers_and_work_out_of_core_keep_a_task_for_each_call(planned_for, fields):
-    planned_for(replace(H100, **fields))
+def test_work_out_of_core_keeps_a_task_for_each_call(planned_for):
+    planned_for(replace(H100, resident=1 << 30))
     a = da.empty((20_000, 20_000), chunks=5000)
     assert len(own_tasks(mg.LU(a), a)) > 50
 

@@ -93,12 +93,11 @@ def test_the_next_panel_outranks_the_rest_of_the_update(client):
     places = {key: Place.of(key) for key in priority if Place.of(key)}
     ours = sorted(places, key=lambda key: places[key].serial)
 
-    def first(name, column):
-        return priority[next(x for x in ours if name in x[0] and places[x].column == column)]
+    def first(name, worker):
+        return priority[next(x for x in ours if name in x[0] and places[x].worker(4) == worker)]
 
-    ranks = [first("eliminate", j) for j in range(2, 6)]
-    assert ranks == sorted(ranks)
-    assert first("getrf", 1) < ranks[1]
+    assert first("getrf", 1) < first("eliminate", 2) < first("eliminate", 3)
+    assert first("getrf", 1) < first("eliminate", 1)
 
 
 def test_other_tasks_and_users_restrictions_are_left_alone(client):

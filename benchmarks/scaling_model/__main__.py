@@ -6,13 +6,10 @@ python -m benchmarks.scaling_model
 import argparse
 import itertools
 
-import mgsolve as mg
 from benchmarks.scaling_model import overheads
-from benchmarks.scaling_model.graph import steps
+from benchmarks.scaling_model.graph import FACTORS, steps
 from benchmarks.scaling_model.kernels import KernelTimes
 from benchmarks.scaling_model.replay import Costs, Replay
-
-FACTORS = {"cholesky": mg.Cholesky, "lu": mg.LU, "qr": mg.QR}
 
 
 def main():
@@ -28,8 +25,7 @@ def main():
     print(f"Predictions for n = {options.n:,} in float64, from kernels on {times.measured['gpu']}.")
     print("Efficiency is against one GPU with memory enough, and the planner's tiles for it.")
     for name in options.only:
-        alone, _ = steps(FACTORS[name], options.n, 1, times)
-        base = Replay(alone, 1, Costs(1, **dask)).run()
+        (alone,), _ = steps(FACTORS[name], options.n, 1, times)
         for workers, tile in itertools.product(options.workers, options.tiles):
             tasks, size = steps(FACTORS[name], options.n, workers, times, tile)
             row = f"{name:>8} {workers:>3} workers, tiles of {size:>6,}, {len(tasks):>6,} tasks:"
@@ -37,7 +33,9 @@ def main():
                 cards = 1 if options.one_card else workers
                 replay = Replay(tasks, workers, Costs(rate * 1e9, **dask), cards)
                 seconds = replay.run()
-                row += f" {seconds:6.2f} s, {base / cards / seconds:4.0%} at {rate:g} GB/s;"
+                row += (
+                    f" {seconds:6.2f} s, {alone.seconds / cards / seconds:4.0%} at {rate:g} GB/s;"
+                )
             print(row, f"{replay.peak_bytes / 1e9:.0f} GB on a worker", flush=True)
 
 

@@ -6,10 +6,12 @@ from unittest.mock import patch
 import dask
 import dask.array as da
 
+import mgsolve as mg
 from mgsolve.capacity import Capacity
 from mgsolve.flow.tasks import TaskWriter, ancestry
 from scheduler_plugins.keys import NOWHERE, Place
 
+FACTORS = {"cholesky": mg.Cholesky, "lu": mg.LU, "qr": mg.QR}
 _SMALL_BYTES = 1 << 16
 
 
@@ -23,6 +25,7 @@ class Step:
     nbytes: int
     inputs: list["Step"]
     kept: bool
+    calls: int = 1
     readers: list["Step"] = field(default_factory=list)
 
 
@@ -78,7 +81,7 @@ def steps(factor, n, workers, kernel_times, tile="auto"):
             )
             inputs.sort(key=lambda x: x.place.serial)
             made[task.key] = Step(
-                task.key, Place.of(task.key), seconds, nbytes, inputs, task.key in kept
+                task.key, Place.of(task.key), seconds, nbytes, inputs, task.key in kept, len(group)
             )
             for source in inputs:
                 source.readers.append(made[task.key])

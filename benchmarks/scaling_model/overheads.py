@@ -8,6 +8,7 @@ import json
 import statistics
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import dask
 import dask.array as da
@@ -15,13 +16,15 @@ from distributed import get_task_stream
 
 import mgsolve as mg
 from benchmarks.common import resident, settle
+from mgsolve.plan.layout import Layout
 
 MEASURED = Path(__file__).with_name("overheads.json")
 
 
 def load():
     """Seconds for each task: ``submit`` before the first can start, ``scheduler`` as it finishes,
-    ``latency`` from there to the start of the next, and ``worker`` on its thread."""
+    ``latency`` from there to the start of the next, and ``worker`` on its thread. ``call`` is
+    what each further call within a task adds to ``submit``."""
     return json.loads(MEASURED.read_text("utf-8"))
 
 
@@ -43,14 +46,20 @@ def measure(client):
             last = dask.delayed(abs)(last)
         return last
 
-    with dask.config.set({"mgsolve.tile-size": 2}):
-        begun, times = spans(client, lambda: mg.Cholesky(da.eye(48, chunks=2)))
+    def factor():
+        with dask.config.set({"mgsolve.tile-size": 2}):
+            return mg.Cholesky(da.eye(48, chunks=24))
+
+    with patch.object(Layout, "on_several_workers", False):  # Each call is then a task.
+        begun, times = spans(client, factor)
     first, last = times[0][0], max(stop for _, stop in times)
-    scheduler = (last - first) / len(times)
+    submit, scheduler = (first - begun) / len(times), (last - first) / len(times)
+    begun, groups = spans(client, factor)
     with dask.config.set({"optimization.fuse.active": False}):
         _, hops = spans(client, chain)
     return {
-        "submit": (first - begun) / len(times),
+        "submit": submit,
+        "call": (groups[0][0] - begun - submit * len(groups)) / (len(times) - len(groups)),
         "scheduler": scheduler,
         "latency": (hops[-1][0] - hops[0][0]) / (len(hops) - 1) - scheduler,
         "worker": statistics.mean(stop - start for start, stop in times),

@@ -18,6 +18,7 @@ class Costs:
 
     link_rate: float
     submit: float
+    call: float
     scheduler: float
     latency: float
     worker: float
@@ -35,7 +36,8 @@ class Replay:
     def __init__(self, steps, workers, costs, cards=None):
         """``cards`` is the number of GPUs, if the workers share them."""
         self.costs, self.workers, self.cards = costs, workers, cards or workers
-        self.now, self.bytes_moved = costs.submit * len(steps), 0
+        self.now = sum(costs.submit + costs.call * (step.calls - 1) for step in steps)
+        self.bytes_moved = 0
         self._scheduler_free, self._serial = self.now, itertools.count()
         self._events, self._flows, self._users = [], [], Counter()
         self._unmade = {step: len(step.inputs) for step in steps}

@@ -84,10 +84,8 @@ class TaskWriter:
         for group, results in _with_results(found, kept):
             home, urgency = homes.get(group[-1], NOWHERE), max(urgencies[x] for x in results)
             self._homes |= dict.fromkeys(results, home)
-            heaviest: Any = max(reversed(group), key=Node.flops).function
-            self._write_group(
-                group, results, limits, weight, heaviest.__name__, (*home, 0, urgency)
-            )
+            last: Any = next(filter(Node.flops, reversed(group)), group[-1]).function
+            self._write_group(group, results, limits, weight, last.__name__, (*home, 0, urgency))
 
     def _ordered(self, nodes: list[Node]) -> tuple[list[Node], dict[Node, Home], dict[Node, int]]:
         """Add the relays of panels, and find each call's home and, in memory, its urgency."""

@@ -212,8 +212,8 @@ class Layout:
     @property
     def on_several_workers(self) -> bool:
         """Are the tiles all in the memory of several workers, whose calls may be grouped?"""
-        steered = self.cost.steering and not (self.division and self.m > self.n)
-        return self.blocked and self.capacity.workers > 1 and not (self.out_of_core or steered)
+        several = self.blocked and self.capacity.workers > 1
+        return several and not (self.out_of_core or self.cost.steering)
 
     @property
     def spare_bytes(self) -> float:

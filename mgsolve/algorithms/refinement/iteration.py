@@ -29,10 +29,11 @@ def refine(system: System, b: Value) -> tuple[int, Value, Value]:
     """The steps taken, x and its residual. Those two are None if it has stalled.
 
     Rounding x alone leaves a backward error of about eps / √n, and that is the aim. The iteration
-    starts again from the true residual for as long as that halves the error.
+    starts again from the true residual for as long as that halves the error. Once it has corrected
+    an x that was already sound, only that rounding is left, and it stops.
     """
     scales, most = system.scales, _MOST_STEPS[system.definite]
-    enough = _EPS * min(12 / math.sqrt(system.n), 0.5)
+    enough, tolerable = _EPS * min(12 / math.sqrt(system.n), 0.5), _EPS * math.sqrt(system.n)
     (state, r), steps, best = krylov.begin(b, scales), 0, math.inf
     while True:
         history: list[float] = []
@@ -47,11 +48,11 @@ def refine(system: System, b: Value) -> tuple[int, Value, Value]:
         images = system.multiply(krylov.iterate(state, scales))
         state, r, errors = krylov.restart(state, scales, *images)
         error = _worst(errors)
-        if not enough < error < best / 2 or steps >= most:
+        if not enough < error < best / 2 or best <= tolerable or steps >= most:
             break
         best = error
     x, r, condition = krylov.conclude(state, scales, b)
-    sound = error <= _EPS * math.sqrt(system.n) and _worst(condition) <= _WORST_CONDITION
+    sound = error <= tolerable and _worst(condition) <= _WORST_CONDITION
     return (steps, x, r) if sound else (steps, None, None)
 
 

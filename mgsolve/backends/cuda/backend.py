@@ -28,7 +28,7 @@ class CudaBackend:
     xp: Any = cupy
     reflector_block = 1024
     diag_block = 512
-    qdwh_order = 1024
+    qdwh_order = 512
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources

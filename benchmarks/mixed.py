@@ -126,10 +126,11 @@ def compare(client, label, a, kind, repeats, thorough):
         options = {"assume_a": kind, "precision": precision, "errors": "nan"}
         return timed(lambda: mg.solve(a, b, **options).compute())
 
-    for _ in range(repeats + thorough):
+    warm_ups = 2 * thorough  # one for each of the worker's threads
+    for _ in range(warm_ups + repeats):
         seconds, x = solve("mixed")
         times.append(seconds)
-    ours = statistics.median(times[thorough:])
+    ours = statistics.median(times[warm_ups:])
     settle(client, a)
     chunks = a.to_delayed(optimize_graph=False).tolist()
     peer, theirs, error = dask.delayed(direct)(chunks, kind, b, x, 1 + thorough).compute()

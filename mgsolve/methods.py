@@ -144,7 +144,8 @@ def truncated_svd(k: int, tol: truncated.Tolerance, seed: int) -> Method:
 
 def _mixed(storage: Storage, tiles_per_task: int, hermitian: bool) -> Variant:
     cubes = 1 / 9 if hermitian else 2 / 9  # It takes about a third of the time in full precision.
-    cost = Cost(tiles_per_task, _PRODUCTS, solve_tasks=(12,), steering=Steering(3), cubes=cubes)
+    steering = Steering(3, grouped=True)
+    cost = Cost(tiles_per_task, _PRODUCTS, solve_tasks=(12,), steering=steering, cubes=cubes)
     arguments = partial(_refinement, hermitian=hermitian)
     return Variant("steered", storage, mixed.factor, cost, arguments)
 

@@ -8,7 +8,7 @@ from distributed import get_task_stream, wait
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
-from tests.clusters import doom, in_grid_order, until
+from tests.clusters import doom, in_grid_order, placed, until
 from tests.matrices import adjoint, gaussian, host, norm, op, positive, solve_ratio, tiles
 
 N = 60
@@ -180,7 +180,10 @@ def test_across_workers_a_step_is_a_few_tasks(client, kind):
         wait(f)
     updates = [x for x in stream.data if any(k in x["key"][0] for k in ("gemm", "eliminate"))]
     assert len({x["worker"] for x in updates}) == 4
-    assert len(updates) <= (84 if kind == "pos" else 28), "it factored in double precision too"
+    work = sum(max(place.flops, 0) for _, place in placed(stream))
+    assert work < 1.1 * 128**3 / (3 if kind == "pos" else 1.5), (
+        "it factored in double precision too"
+    )
     with get_task_stream(client) as stream:
         x, steps, _, fell_back = dask.compute(*f.refine(b))
     assert not fell_back

@@ -154,7 +154,7 @@ def test_each_factorization_is_a_span_with_readable_names(client):
         outer = mg.LU(13 * A).persist()
     wait([inner, outer])
     spans = client.run_on_scheduler(look)
-    assert {"cholesky-gemm", "cholesky-trsm-below"} <= spans["fit", "mgsolve.cholesky"]
+    assert {"cholesky-potrf", "cholesky-trsm-below"} <= spans["fit", "mgsolve.cholesky"]
     assert "lu-eliminate" in spans["mgsolve.lu",]
     assert all(key_split(key).startswith(("lu-", "getitem")) for key in outer.__dask_keys__())
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
 from scheduler_plugins.keys import flops
-from tests.clusters import lazy_matrix
+from tests.clusters import lazy_matrix, placed
 from tests.matrices import gaussian, host, positive, tiles, ungrouped
 from tests.test_groups import H100, everything, own_tasks
 
@@ -88,6 +88,17 @@ def test_over_tcp_a_job_stays_on_one_gpu_for_as_long_as_it_fits(monkeypatch, pla
     planned_for(replace(H100, workers=2, slow_links=True))
     plans = [mg.explain(mg.Cholesky, da.empty((n, n), chunks=8192)) for n in (50_000, 110_000)]
     assert [x.workers for x in plans] == [1, 2]
+
+
+@pytest.mark.parametrize("kind", ["gen", "pos"])
+def test_a_refinement_submits_groups_too(client, kind):
+    a, b, count = positive((96, 96)), gaussian(96), 24
+    with tiles(96 // count), get_task_stream(client) as stream:
+        x = mg.solve(a, b, assume_a=kind, precision="mixed").compute()
+    assert_allclose(a @ x, b, atol=1e-13)
+    work = [place.flops for _, place in placed(stream) if place.flops > 0]
+    assert sum(work) == pytest.approx(96**3 * {"gen": 2, "pos": 1}[kind] / 3, rel=0.05)
+    assert len(work) <= (count + 1) * (2 * 4 + 1) * {"gen": 0.5, "pos": 1}[kind]
 
 
 class TestAJobForOneWorker:

@@ -92,6 +92,11 @@ class Ref:
     node: Node
     part: Any = None
 
+    @property
+    def path(self) -> tuple[Any, ...]:
+        """The indices that lead to it within the result of a task that has been written."""
+        return self.node.path if self.part is None else (*self.node.path, self.part)
+
     @classmethod
     def to(cls, key: Any, part: Any = None, size: int | None = None) -> Ref:
         return cls(Node(key=key, size=size), part)

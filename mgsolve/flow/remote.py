@@ -17,14 +17,15 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, get_worker, worker_client
 
 from mgsolve.flow import order
-from mgsolve.flow.record import Home, Ref
+from mgsolve.flow.record import Home, Node, Ref
+from mgsolve.flow.runner import pick
 from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.tasks import TaskWriter, ancestry
 from scheduler_plugins.keys import FULL_HEIGHT, Place
@@ -84,7 +85,7 @@ class Session:
 
     def gather(self, ref: Ref) -> Any:
         self.finish([ref])
-        return ref.node.hold.result()
+        return pick(ref.node.hold.result(), ref.node.path)
 
     def finish(self, refs: Sequence[Ref]) -> None:
         """Compute these, and raise the error of any that fails."""
@@ -106,38 +107,49 @@ class Session:
         """Where the results are. The scheduler keeps them for as long as it keeps that answer."""
         self.finish(results)
         self._client.run_on_scheduler(_keep, self._owner.key, [x.node.key for x in results])
-        return tuple((Location(x.node.key), x.part) for x in results)
+        return tuple((Location(x.node.key), x.path) for x in results)
 
     def _submit(self, refs: Sequence[Ref]) -> None:
-        # The inputs' futures must outlast the submission, though the program may have let them go.
-        tasks, written, _inputs = self._write(refs)
-        alive = [node for find in written if (node := find()) is not None]
-        if alive:
-            futures = self._client.get(tasks, [node.key for node in alive], sync=False)
-            for node, future in zip(alive, futures, strict=True):
-                node.hold = future
-            self._held.update(futures)
-
-    def _write(self, refs: Sequence[Ref]) -> tuple[dict[Any, Any], list[Any], list[Future]]:
-        """Each node then stands for its task, and no longer keeps those that led to it alive."""
-        nodes = ancestry(refs)
+        """Each call that the program still refers to then stands for its part of a result."""
+        alive = {node: copy for find, copy in _detach(refs) if (node := find()) is not None}
+        if not alive:
+            return
+        calls = ancestry(wanted := list(map(Ref, alive.values())))
         if len(self.team) < self._schedule.workers:
-            for node in nodes:
-                node.home = node.home and self._seat(*node.home)
+            for call in calls:
+                call.home = call.home and self._seat(*call.home)
+        homes = order.homes(calls)
         writer = TaskWriter(self._name, self._schedule, self._job, self._serial)
-        writer.write(refs)
-        self._serial += len(nodes)
-        inputs, homes = [x.hold for node in nodes for x in node.inputs], order.homes(nodes)
-        for node in nodes:
-            node.key, node.home = writer.key(node), homes.get(node)
-            node.take(())
-        return writer.tasks, list(map(weakref.ref, nodes)), inputs
+        writer.write(wanted)
+        self._serial += len(calls)
+        keys = list(dict.fromkeys(map(writer.key, alive.values())))
+        futures = dict(zip(keys, self._client.get(writer.tasks, keys, sync=False), strict=True))
+        self._held.update(futures.values())
+        for node, copy in alive.items():
+            stored = writer.stored(Ref(copy)).node
+            node.key, node.path, node.home = stored.key, stored.path, homes.get(copy)
+            node.hold = futures[node.key]
 
     def _seat(self, row: int, column: int) -> tuple[int, int]:
         """The home that stands for one worker of the team, which is that of a block column."""
         width = math.isqrt(len(self.team))
         place = column if row == FULL_HEIGHT else row * width + column % width
         return FULL_HEIGHT, self.team[place % len(self.team)]
+
+
+def _detach(refs: Sequence[Ref]) -> list[tuple[weakref.ref[Node], Node]]:
+    """Copy the calls that lead to ``refs``, and cut the originals off from their inputs.
+
+    Only those originals then live on to which the program still refers.
+    """
+    copies: dict[Node, Node] = {}
+    for node in ancestry(refs):
+        arguments = (
+            Ref(copies.get(x.node, x.node), x.part) if type(x) is Ref else x for x in node.arguments
+        )
+        copies[node] = replace(node, arguments=tuple(arguments))
+        node.take(())
+    return [(weakref.ref(node), copy) for node, copy in copies.items()]
 
 
 def locate(value: Any) -> Any:
@@ -161,11 +173,11 @@ def fetch(results: tuple[Any, ...], done: None, index: int) -> Any:
     result = results[index]
     if not (isinstance(result, tuple) and isinstance(result[0], Location)):
         return result
-    (place, part), key, here = result, f"fetch-{uuid.uuid4().hex}", get_worker().address
+    (place, path), key, here = result, f"fetch-{uuid.uuid4().hex}", get_worker().address
     with worker_client() as client:
         graph = {key: Task(key, order.relay, TaskRef(place.key))}
         value = client.get(graph, key, workers=[here], allow_other_workers=True, direct=True)
-    return value if part is None else value[part]
+    return pick(value, path)
 
 
 def _running_task() -> Any:

@@ -84,8 +84,10 @@ class TaskWriter:
         for group, results in _with_results(found, kept):
             home, urgency = homes.get(group[-1], NOWHERE), max(urgencies[x] for x in results)
             self._homes |= dict.fromkeys(results, home)
-            last: Any = next(filter(Node.flops, reversed(group)), group[-1]).function
-            self._write_group(group, results, limits, weight, last.__name__, (*home, 0, urgency))
+            heaviest: Any = max(results, key=Node.flops).function
+            self._write_group(
+                group, results, limits, weight, heaviest.__name__, (*home, 0, urgency)
+            )
 
     def _ordered(self, nodes: list[Node]) -> tuple[list[Node], dict[Node, Home], dict[Node, int]]:
         """Add the relays of panels, and find each call's home and, in memory, its urgency."""

@@ -76,5 +76,5 @@ def _scaled_qr(a: Array, dtype: Any) -> tuple[Array, Array, Array, Any]:
     backend, info, k = backend_of(a), no_failures(a), min(a.shape[-2:])
     scales = backend.scale_into_range(work := backend.copy(a, dtype, info=info))
     panel, _, blocks = geqrf(work, 0)
-    q = larfb(identity(info, (0, a.shape[-2], 0, k), dtype), panel, blocks, 0, "N")
+    q = larfb(identity(info, (0, a.shape[-2], 0, k), dtype), panel, blocks, 0, "N", left=0)
     return q, upper(panel, 0, k), info, scales

@@ -31,12 +31,22 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
 
 
 @kernel(flops=flops.larfb, in_place=True)
-def larfb(c: Array, panel: Array, blocks: Array, start: int, trans: str) -> Array:
-    """Qk c, or for ``trans="C"`` Qkᴴ c. The panel may lack its rows above ``start``."""
+def larfb(
+    c: Array, panel: Array, blocks: Array, start: int, trans: str, *, left: int | None = None
+) -> Array:
+    """Qk c, or for ``trans="C"`` Qkᴴ c. The panel may lack its rows above ``start``.
+
+    With ``left``, c began as the identity from that column on, and is becoming Q. A reflector then
+    meets only zeros in the columns before its own.
+    """
     backend, top = backend_of(c), panel.shape[-2] - c.shape[-2] + start
     x = writable(c)
     for own in _blocks(blocks)[:: 1 if trans == "C" else -1]:
-        v, below = _reflectors(panel, top, own), x[..., start + own.start :, :]
+        first = start + own.start
+        skipped = 0 if left is None else max(first - left, 0)
+        if skipped and skipped >= x.shape[-1]:
+            continue
+        v, below = _reflectors(panel, top, own), x[..., first:, skipped:]
         t = blocks[..., : v.shape[-1], own]
         w = backend.matmul(t, backend.matmul(v, below, transa="C"), transa=trans)
         backend.gemm(below, v, w, below)

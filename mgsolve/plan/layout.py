@@ -167,7 +167,9 @@ class Layout:
         workers, room = self.capacity.workers, self.capacity.resident or self.capacity.memory
         tight = bool(room and self._steered_bytes > workers * room)
         alone = (workers == 1 or not self.tile) and not tight
-        return Schedule(self.device, workers, alone, side=IN_ORDER if tight else 0)
+        grouped = self.cost.steering and self.cost.steering.grouped and not (alone or tight)
+        limits = self._shared_grouping if grouped else None
+        return Schedule(self.device, workers, alone, side=IN_ORDER if tight else 0, grouping=limits)
 
     @property
     def column_groups(self) -> int:
@@ -230,12 +232,14 @@ class Layout:
         return self.peak_bytes + int(min(share, self.spare_bytes))
 
     @property
+    def _shared_grouping(self) -> Grouping:
+        step = self.seconds / (self.across * self.capacity.workers)
+        return among_several(self.capacity, self.dtype, most(self.batch), self.spare_bytes, step)
+
+    @property
     def _factor_grouping(self) -> Grouping | None:
         if self.on_several_workers:
-            step = self.seconds / (self.across * self.capacity.workers)
-            return among_several(
-                self.capacity, self.dtype, most(self.batch), self.spare_bytes, step
-            )
+            return self._shared_grouping
         if not self.on_lone_worker:
             return None
         threads = max(self.capacity.threads // self.blocks, 1) if self._tile_count > 1 else 1

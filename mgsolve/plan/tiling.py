@@ -175,7 +175,8 @@ def _best_tile(squares: bool, n: int, workers: Capacity) -> int:
         tile = 2048 if n <= 2048 else 1024 if squares else 512
     elif workers.workers > 4 and n >= 32768:
         # The chain of panels sets the pace, and benchmarks/scaling_model finds it shortest here.
-        tile, most = (6144, _MOST_TILES) if squares else (2048, 3 * _MOST_TILES)
+        tile, most = (8192, _MOST_TILES) if squares else (3072, 3 * _MOST_TILES)
+        tile = 2048 if n >= 131072 and not squares else tile
         return max(tile, 256 * -(-n // (256 * most)))
     elif squares:
         tile = 4096 if 8192 < n < 32768 else 8192 if n < 131072 else 12288

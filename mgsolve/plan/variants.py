@@ -76,6 +76,8 @@ class Steering:
     matrices: float
     """How many times the matrix's tiles it holds at most, its input included."""
     recursion: Recursion | None = None
+    grouped: bool = False
+    """Are its calls grouped on several workers? A product's would gather much of both operands."""
 
 
 @dataclass(frozen=True)

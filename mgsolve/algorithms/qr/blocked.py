@@ -42,10 +42,12 @@ def factor(A: Tiles, anorm: Value, scales: Value = None) -> QRFactors:
     return QRFactors(A, taus, blocks, first_failure(anorm), anorm, scales)
 
 
-def apply(F: QRFactors, B: list[Value], trans: str, height: int | None = None) -> list[Value]:
-    """op(Q) B, where Q = Q0 Q1 …. For Q B, B may be known to be zero from row ``height`` down."""
-    (x,) = B
+def apply(
+    F: QRFactors, B: list[Value], trans: str, span: tuple[int, int] | None = None
+) -> list[Value]:
+    """op(Q) B, where Q = Q0 Q1 …. For Q B, B may be the identity's columns within ``span``."""
+    (x,), (left, right) = B, span or (None, F.QR.columns[-1])
     for k, T in list(enumerate(F.T))[:: 1 if trans == "C" else -1]:
-        if k == 0 or height is None or F.QR.columns[k] < height:
-            x = larfb(x, F.QR[0, k], T, F.QR.columns[k], trans)
+        if k == 0 or F.QR.columns[k] < right:
+            x = larfb(x, F.QR[0, k], T, F.QR.columns[k], trans, left=left)
     return [x]

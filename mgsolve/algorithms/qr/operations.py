@@ -44,12 +44,12 @@ def read_r(F: ExplicitQRFactors | HouseholderFactors, edges: Edges) -> Tiles:
 
 
 def apply(
-    F: HouseholderFactors, B: list[Value], trans: str, height: int | None = None
+    F: HouseholderFactors, B: list[Value], trans: str, span: tuple[int, int] | None = None
 ) -> list[Value]:
-    """op(Q) B. For Q B, B may be known to be zero from row ``height`` down."""
+    """op(Q) B. For Q B, B may be the identity's columns within ``span``."""
     if isinstance(F, TSQRFactors):
         return tsqr.apply(F, B, trans)
-    return blocked.apply(F, B, trans, height)
+    return blocked.apply(F, B, trans, span)
 
 
 def expand(F: HouseholderFactors, head: Value) -> list[Value]:
@@ -61,7 +61,7 @@ def orthogonal(F: HouseholderFactors, columns: Edges) -> Tiles:
     """Q, as far as the edges ``columns`` reach."""
 
     def make(left: int, right: int) -> list[Value]:
-        return apply(F, identity_column(F, left, right), "N", height=right)
+        return apply(F, identity_column(F, left, right), "N", span=(left, right))
 
     return by_columns(F.QR.rows, columns, F.QR.dtype, make)
 

@@ -6,7 +6,7 @@ thread here has a stream of its own, so its copies run beside the kernels of oth
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
@@ -31,7 +31,6 @@ def upload(a: np.ndarray) -> Array:
     def send(index: Any, buffer: np.ndarray, stream: Any) -> None:
         np.copyto(buffer, source[index])
         out[index].set(buffer, stream)
-        stream.synchronize()
 
     _each_piece(source, out, send)
     return out.transpose(np.argsort(order).tolist())
@@ -53,21 +52,43 @@ def download(a: Array) -> np.ndarray:
     return out
 
 
-def _each_piece(host: np.ndarray, device: Array, move: Callable[..., None]) -> None:
-    """Call ``move`` for every piece, once the current stream has finished with ``device``."""
-    ordinal, ready = device.device.id, cupy.cuda.get_current_stream().record()
+class _Lane:
+    """One thread's stream on one GPU, and two buffers: it fills one while the other is sent."""
 
-    def serve(index: Any) -> None:
-        with cupy.cuda.Device(ordinal):
-            lanes, piece = vars(_thread), host[index]
-            if str(ordinal) not in lanes:
-                stream = cupy.cuda.Stream(non_blocking=True)
-                lanes[str(ordinal)] = pinned_bytes(PIECE_BYTES, insist=False), stream
-            buffer, stream = lanes[str(ordinal)]
-            stream.wait_event(ready)
+    def __init__(self) -> None:
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._buffers = [(pinned_bytes(PIECE_BYTES, False), self.stream.record()) for _ in range(2)]
+
+    def move(self, work: Callable[[np.ndarray, Any], None], ready: Any) -> Any:
+        """Call ``work`` with a free buffer and the stream, and return an event for its end."""
+        self._buffers.reverse()
+        buffer, free = self._buffers[0]
+        free.synchronize()
+        self.stream.wait_event(ready)
+        work(buffer, self.stream)
+        self._buffers[0] = buffer, (done := self.stream.record())
+        return done
+
+
+def _each_piece(host: np.ndarray, device: Array, move: Callable[..., None]) -> None:
+    """Call ``move`` for every piece. Its copies come in order with the current stream's work."""
+    ordinal, current = device.device.id, cupy.cuda.get_current_stream()
+    ready = current.record()
+
+    def serve(index: Any) -> Any:
+        piece, lanes = host[index], vars(_thread)
+
+        def work(buffer: np.ndarray, stream: Any) -> None:
             move(index, buffer[: piece.nbytes].view(device.dtype).reshape(piece.shape), stream)
 
+        with cupy.cuda.Device(ordinal):
+            if str(ordinal) not in lanes:
+                lanes[str(ordinal)] = _Lane()
+            return lanes[str(ordinal)].move(work, ready)
+
     moves = [_POOL.submit(serve, index) for index in pieces(host)]
-    wait(moves)
+    for done in moves:  # Even after an error, ``device`` must outlast the copies that are queued.
+        if not done.exception():
+            current.wait_event(done.result())
     for done in moves:
         done.result()

@@ -32,7 +32,8 @@ _HERMITIAN = Storage(Tiling.SQUARES, Structure.HERMITIAN)
 _COLUMNS = Storage(Tiling.COLUMNS)
 
 _QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3)
-_BLOCKED_QR = Variant("blocked", _COLUMNS, qr.factor_blocked, _QR_COST)
+_QR_COLUMNS = replace(_COLUMNS, one_call_seconds=0.09)
+_BLOCKED_QR = Variant("blocked", _QR_COLUMNS, qr.factor_blocked, _QR_COST)
 _TSQR = Variant("tree", Storage(Tiling.ROWS), tsqr.factor, Cost(4, (0, 7), (0, 7)))
 _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
 

@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 from mgsolve import checks, settings
 from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import on_gpu
+from mgsolve.capacity import current_client
 from mgsolve.flow import views
 from mgsolve.flow.arrays import Chunks, require_task_graphs
 from mgsolve.flow.budget import LARGER_CHUNKS, admit_tasks
@@ -27,7 +28,8 @@ _FEWER_CUTS = "Pass fewer matrices or right-hand sides, in chunks that keep thei
 
 
 def matrices(a: Any, square: bool, name: str = "a") -> da.Array:
-    array = lazy(name, a)
+    """Matrices go to nothing but kernels, so without a cluster they may wait on the GPU."""
+    array = lazy(name, a, to_gpu=settings.device() != "cpu" and not current_client())
     _require_known(name, array)
     checks.matrices(name, array.shape, square)
     return array
@@ -111,14 +113,14 @@ def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
     return array.rechunk(changes, method="tasks")
 
 
-def lazy(name: str, value: Any) -> da.Array:
+def lazy(name: str, value: Any, to_gpu: bool = False) -> da.Array:
     require_task_graphs()
     value = unwrapped(name, value)
     checks.dense(name, value)
     if isinstance(value, Delayed):
         raise TypeError(f"{name} is a Delayed, of no known shape; wrap it with da.from_delayed.")
     if not any(_is_lazy(unwrapped(name, x)) for x in members(value)):
-        value = _from_memory(name, value)
+        value = _from_memory(name, value, to_gpu)
     elif isinstance(value, list | tuple):
         value = da.stack([lazy(name, item) for item in value])
     elif not isinstance(value, da.Array):
@@ -153,7 +155,7 @@ def _is_lazy(value: Any) -> bool:
     return is_dask_collection(value) or bool(getattr(value, "chunks", None))
 
 
-def _from_memory(name: str, value: Any) -> da.Array:
+def _from_memory(name: str, value: Any, to_gpu: bool) -> da.Array:
     array = in_memory(name, value)
     checks.working_dtype(**{name: array})
     core = array.shape[-2:]
@@ -161,7 +163,7 @@ def _from_memory(name: str, value: Any) -> da.Array:
     side = max(_SIDE, _SIDE**2 // (max(min(core), 1) if len(core) == 2 else 1))
     rhs = (-1 if math.prod(core) <= _WHOLE else side,) * len(core)
     chunks = ("auto",) * (array.ndim - len(core)) + rhs if array.size else -1
-    return views.from_array(array, chunks)
+    return views.from_array(array, chunks, to_gpu)
 
 
 def _require_known(name: str, array: da.Array) -> None:

@@ -66,6 +66,32 @@ def test_the_way_up_and_down_keeps_every_bit(cupy, layout):
             assert_array_equal(move(held, gpu=False), held.get())
 
 
+CALLS = [
+    lambda a: mg.solve(a, np.ones(a.shape[-1]), assume_a="pos"),
+    lambda a: mg.eigvalsh(a, b=np.eye(a.shape[-1])),
+    lambda a: mg.lstsq(a, np.ones(a.shape[-1]), nan_policy="omit").x,
+    lambda a: mg.polar(a).p,
+    mg.pinv,
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("shape", [(40, 40), (90, 6, 6)])
+def test_a_copy_that_waits_on_the_gpu_behaves_as_one_on_the_host(cupy, small_is_large, call, shape):
+    a = positive(shape)
+    with dask.config.set({"mgsolve.device": "cpu"}):
+        wanted = call(a).compute()
+    cupy.zeros(1).sum()
+    chunk = operands.matrices(a, square=True).to_delayed().flat[0].compute()
+    assert isinstance(chunk, cupy.ndarray)
+    x = call(a)
+    a[...] = 0
+    for found in x.compute(), pickle.loads(pickle.dumps(x)).compute():
+        assert type(found) is np.ndarray
+        assert_allclose(found, wanted, atol=1e-11)
+
+
 @pytest.fixture
 def pair(small_is_large):
     with (

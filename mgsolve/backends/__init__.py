@@ -1,7 +1,7 @@
 """The two back ends, and the choice between them."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from mgsolve.backends.cuda.context import current_backend, spare_context
@@ -9,6 +9,8 @@ from mgsolve.backends.cuda.runtime import driver
 from mgsolve.backends.host import HOST
 from mgsolve.backends.protocol import Array, Backend, T, on_gpu
 from mgsolve.errors import DeviceError, OutOfMemory
+
+_SPARE_SHARE = 1 / 8  # of the free memory
 
 
 def select(device: str) -> Backend:
@@ -51,3 +53,19 @@ def with_second_chance(backend: Backend, work: Callable[[], T]) -> T:
 def move(array: Array, gpu: bool) -> Any:
     """``array`` as a CuPy array or as a NumPy array."""
     return select("gpu" if gpu else "cpu").adopt(array)
+
+
+def copy_to_spare_gpu(array: Array) -> Array | None:
+    """Copy a NumPy array to the GPU, if this process computes on one that has room to spare."""
+    if not driver.gpu_in_use():
+        return None
+    with suppress(DeviceError):  # The graph may be meant for another machine.
+        backend = current_backend()
+
+        def upload() -> Array | None:
+            cupy = backend.xp
+            free = cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+            return backend.adopt(array) if array.nbytes <= _SPARE_SHARE * free else None
+
+        return backend.run(upload, wait=True)
+    return None

@@ -3,6 +3,9 @@
 A chunk is normally pickled with its data. A graph that goes to a scheduler in this process instead
 carries the chunk's place in a block of shared memory, which the workers on this machine map. The
 scheduler's tasks keep that block alive, so a lost chunk can be read again.
+
+Without a cluster, a matrix may be copied straight to the GPU. Its chunks are then CuPy arrays
+although the Dask array says NumPy, so it may only be given to kernels.
 """
 
 from __future__ import annotations
@@ -22,7 +25,9 @@ import numpy as np
 from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.task_spec import Task
 
+from mgsolve.backends import copy_to_spare_gpu, move
 from mgsolve.backends.host.pieces import copy_on_threads
+from mgsolve.backends.protocol import Array
 from mgsolve.flow.arrays import Layer, blocks
 
 LARGE_BYTES = 16 << 20
@@ -62,28 +67,35 @@ def shared(waiting: set[Parcel]) -> Iterator[None]:
         _sending.reset(token)
 
 
-def from_array(array: np.ndarray, chunks: Any) -> da.Array:
+def from_array(array: np.ndarray, chunks: Any, to_gpu: bool) -> da.Array:
     """Make a Dask array of a copy. It gets a random name, since hashing is slower than copying."""
-    snapshot, chunks = _Snapshot(array), normalize_chunks(chunks, array.shape, dtype=array.dtype)
+    snapshot = _Snapshot(array, to_gpu)
+    chunks = normalize_chunks(chunks, array.shape, dtype=array.dtype)
     keys = ((snapshot.name, *index) for index in blocks(chunks))
     tasks = {
-        key: Task(key, np.asarray, _Chunk(snapshot, index))
+        key: Task(key, _read, _Chunk(snapshot, index))
         for key, index in zip(keys, slices_from_chunks(chunks), strict=True)
     }
     return Layer.on(snapshot.name, tasks).array(chunks, array.dtype)
 
 
+def _read(chunk: Any) -> Array:
+    return chunk.snapshot.array[chunk.index] if isinstance(chunk, _Chunk) else np.asarray(chunk)
+
+
 class _Snapshot:
-    def __init__(self, array: np.ndarray) -> None:
+    def __init__(self, array: np.ndarray, to_gpu: bool) -> None:
         self.name, self.path = f"array-{uuid.uuid4().hex}", ""
-        self.array = np.empty_like(array)
-        copy_on_threads(self.array, array)
+        self.array: Array = copy_to_spare_gpu(array) if to_gpu else None
+        if self.array is None:
+            self.array = np.empty_like(array)
+            copy_on_threads(self.array, array)
 
     def share(self) -> None:
         """Move the data into shared memory, unless they are there already."""
         if self.path:
             return
-        file, old = os.memfd_create(self.name), self.array
+        file, old = os.memfd_create(self.name), move(self.array, gpu=False)
         weakref.finalize(self, os.close, file)
         os.ftruncate(file, old.nbytes)
         new = np.ndarray(old.shape, old.dtype, mmap.mmap(file, old.nbytes), 0, old.strides)
@@ -99,9 +111,6 @@ class _Chunk:
     index: tuple[slice, ...]
     by_path: bool = False
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return self.snapshot.array[self.index]
-
     def __dask_tokenize__(self) -> Any:
         return self.snapshot.name, self.index
 
@@ -114,7 +123,7 @@ class _Chunk:
             snapshot.share()
             parcel.add(snapshot)
             return _receive, (parcel, snapshot.name, self.index)
-        return np.asarray, (whole[self.index],)
+        return np.asarray, (move(whole[self.index], gpu=False),)
 
 
 def _open(name: str) -> Parcel:

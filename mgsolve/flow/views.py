@@ -18,14 +18,17 @@ from mgsolve.flow.arrays import layer_name
 _SAMPLES = 64
 
 
-def from_array(array: Array, chunks: Any) -> da.Array:
-    """As Dask's, which copies and hashes every entry, but a view is expanded chunk by chunk."""
+def from_array(array: Array, chunks: Any, to_gpu: bool) -> da.Array:
+    """As Dask's, which copies and hashes every entry, but a view is expanded chunk by chunk.
+
+    A large array becomes a snapshot, which with ``to_gpu`` may lie on this process's GPU.
+    """
     gpu = on_gpu(array)
     source = _source(array, gpu) if array.size > 1 else None
     # Naming a CuPy array by its contents would copy it to the host, and a file's would read it.
     unnamed = gpu or isinstance(source, _Mapped)
     if source is None and not gpu and array.nbytes >= snapshots.LARGE_BYTES:
-        return snapshots.from_array(array, chunks)
+        return snapshots.from_array(array, chunks, to_gpu)
     if source is None:
         return da.from_array(array, chunks, name=False if unnamed else None, asarray=False)
     name = False if unnamed else layer_name("view", source, array.shape, chunks)

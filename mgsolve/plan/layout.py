@@ -21,6 +21,7 @@ from mgsolve.plan.variants import Cost, Storage, Tiling, Variant
 
 ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
 _GROUP_BYTES = 256 << 20
+_LINK_RATE = 30e9  # bytes a second, as UCX moves them
 _LONG_HOST_CALL = 10**8  # multiplications, which take a core about 10 ms
 
 
@@ -233,7 +234,10 @@ class Layout:
 
     @property
     def _shared_grouping(self) -> Grouping:
-        step = self.seconds / (self.across * self.capacity.workers)
+        """A step lasts as long as each worker's share of it, or as sending a tile to them all."""
+        workers = self.capacity.workers
+        one = self.tile_bytes / most(self.batch)
+        step = max(self.seconds / (self.across * workers), one * (workers - 1) / _LINK_RATE)
         return among_several(self.capacity, self.dtype, most(self.batch), self.spare_bytes, step)
 
     @property

@@ -145,7 +145,7 @@ def _choose_tile(whole: Layout) -> Layout:
         if 3 * whole.m * whole.n * whole.dtype.itemsize <= room:
             tile = max(tile, whole.storage.lone_tile)
     if _one_call_is_faster(whole):
-        tile = max(tile, whole.m, whole.n)
+        tile = max(tile, whole.n)
     while workers.memory and tile > _SMALLEST_TILE:
         one = _blocked(replace(whole, batch=()), tile)
         smaller = _smaller(tile)
@@ -173,13 +173,11 @@ def _best_tile(squares: bool, n: int, workers: Capacity) -> int:
     """Large enough that a task outlasts Dask's overhead, small enough to keep all workers busy."""
     if not workers.gpu:
         tile = 2048 if n <= 2048 else 1024 if squares else 512
+    elif squares:
+        tile = 4096 if 8192 < n < 32768 else 8192 if n < 131072 or workers.workers > 2 else 12288
     elif workers.workers > 4 and n >= 32768:
         # The chain of panels sets the pace, and benchmarks/scaling_model finds it shortest here.
-        tile, most = (8192, _MOST_TILES) if squares else (3072, 3 * _MOST_TILES)
-        tile = 2048 if n >= 131072 and not squares else tile
-        return max(tile, 256 * -(-n // (256 * most)))
-    elif squares:
-        tile = 4096 if 8192 < n < 32768 else 8192 if n < 131072 else 12288
+        return max(3072 if n < 131072 else 2048, 256 * -(-n // (256 * 3 * _MOST_TILES)))
     else:
         tile = 8192 if n <= 8192 else 2048 if n < 32768 else 3072
     return max(tile, 256 * -(-n // (256 * _MOST_TILES)))

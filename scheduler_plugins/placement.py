@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -29,7 +28,7 @@ class Placement(SchedulerPlugin):
 
     def __init__(self) -> None:
         self._placed: dict[TaskState, Place] = {}
-        self._stale, self._turns = False, itertools.count()
+        self._stale, self._turn = False, 0
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **_: Any) -> None:
         self._scheduler = scheduler
@@ -82,7 +81,7 @@ class Placement(SchedulerPlugin):
                     held[workers.index(worker)] += source.get_nbytes()
             most = max(held.values(), default=0)
             choices = [i for i in range(len(workers)) if held[i] + _NEGLIGIBLE_BYTES >= most]
-            seat = choices[next(self._turns) % len(choices)]
+            seat, self._turn = choices[self._turn % len(choices)], self._turn + 1
             for task, place in group.items():
                 column = (seat - place.block) % len(workers)
                 found[task] = place._replace(row=FULL_HEIGHT, column=column)

@@ -31,13 +31,13 @@ factors = pytest.mark.parametrize("factor", [mg.Cholesky, mg.LU, mg.QR])
 @pytest.fixture
 def limits(monkeypatch):
     """Changes the limits on a group. Calls cost nothing, so that tiny ones get their threads."""
+    usual = grouping._alone
 
     def change(**fields):
         def changed(*arguments):
-            return replace(grouping.grouping(*arguments), call_flops=0, **fields)
+            return replace(usual(*arguments), call_flops=0, **fields)
 
-        for module in "plan.layout", "stores.blocked":
-            monkeypatch.setattr(f"mgsolve.{module}.grouping", changed)
+        monkeypatch.setattr(grouping, "_alone", changed)
 
     return change
 

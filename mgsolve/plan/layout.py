@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,16 +13,14 @@ from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.budget import admit_tasks
 from mgsolve.flow.order import LOOK_AHEAD
 from mgsolve.flow.retile import even_edges, sizes
-from mgsolve.flow.schedule import IN_ORDER, Grouping, Schedule
+from mgsolve.flow.schedule import IN_ORDER, Schedule
 from mgsolve.flow.tiles import Structure
+from mgsolve.plan import grouping
 from mgsolve.plan.grids import most
-from mgsolve.plan.grouping import among_several, flop_rate, grouping
 from mgsolve.plan.variants import Cost, Storage, Tiling, Variant
 
 ASK_FOR_LESS = 'Ask for the reduced factors, with full_matrices=False or mode="reduced"'
 _GROUP_BYTES = 256 << 20
-_LINK_RATE = 30e9  # bytes a second, as UCX moves them
-_LONG_HOST_CALL = 10**8  # multiplications, which take a core about 10 ms
 
 
 def group_bytes(workers: Capacity) -> int:
@@ -124,7 +122,7 @@ class Layout:
         """Estimate how long one GPU takes for the arithmetic on one matrix, or give 0."""
         short, long = sorted((self.m, self.n))
         flops = self.cost.cubes * short**2 * (3 * long - short) / 2
-        return flops / flop_rate(self.capacity, self.dtype)
+        return flops / grouping.flop_rate(self.capacity, self.dtype)
 
     @property
     def workspace_bytes(self) -> int:
@@ -138,7 +136,7 @@ class Layout:
     @property
     def peak_bytes(self) -> int:
         """What one worker holds beyond the input if the factor is kept. It spills the excess."""
-        across, workers, each = self.across, self.capacity.workers, self._tile_count
+        across, workers, each = self.across, self.capacity.workers, self.tile_count
         share = -(-self.blocks * each // workers)
         if not self.tile:
             return share * self.tile_bytes + self.workspace_bytes
@@ -147,29 +145,29 @@ class Layout:
         working = 2 * min(self.capacity.threads, share)
         copies = 0 if workers == 1 else across if self.triangle else LOOK_AHEAD + 1
         copies = min(copies, each - 1)
-        steered = self.blocks * self._steered_bytes // workers
+        steered = self.blocks * self.steered_bytes // workers
         return max((share + working + copies) * self.tile_bytes, self.workspace_bytes, steered)
 
     @property
-    def _tile_count(self) -> int:
+    def tile_count(self) -> int:
         across = self.across
         return across * (across + 1) // 2 if self.triangle else across * (len(self.rows) - 1)
 
     @property
-    def _steered_bytes(self) -> int:
+    def steered_bytes(self) -> int:
         """What a steered program holds. After a QR it works on R alone."""
         share = self.n / self.m if self.division else 1
         matrices = self.cost.steering.matrices if self.cost.steering else 0
-        return int(matrices * share * self._tile_count * self.tile_bytes)
+        return int(matrices * share * self.tile_count * self.tile_bytes)
 
     @property
     def steering(self) -> Schedule:
         """The schedule of a steered program. One task runs it if a lone worker has the room."""
         workers, room = self.capacity.workers, self.capacity.resident or self.capacity.memory
-        tight = bool(room and self._steered_bytes > workers * room)
+        tight = bool(room and self.steered_bytes > workers * room)
         alone = (workers == 1 or not self.tile) and not tight
         grouped = self.cost.steering and self.cost.steering.grouped and not (alone or tight)
-        limits = self._shared_grouping if grouped else None
+        limits = grouping.of_steps(self) if grouped else None
         return Schedule(self.device, workers, alone, side=IN_ORDER if tight else 0, grouping=limits)
 
     @property
@@ -178,7 +176,7 @@ class Layout:
         if self.steering.alone:
             return 1
         room = (self.capacity.resident or self.capacity.memory or math.inf) / 4
-        return max(self.capacity.workers, math.ceil(self._tile_count * self.tile_bytes / room))
+        return max(self.capacity.workers, math.ceil(self.tile_count * self.tile_bytes / room))
 
     @property
     def out_of_core(self) -> bool:
@@ -194,10 +192,10 @@ class Layout:
         device, workers, blocked = self.device, self.capacity.workers, self.blocked
         qr_first = self.division and self.m > self.n
         if not self.tile or (self.cost.steering and not qr_first):
-            return Schedule(device, workers, self.steering.alone, grouping=self._factor_grouping)
+            return Schedule(device, workers, self.steering.alone, grouping=grouping.of_factor(self))
         if not self.out_of_core:
             alone, look_ahead = blocked and workers == 1, blocked and workers > 1
-            return Schedule(device, workers, alone, look_ahead, grouping=self._factor_grouping)
+            return Schedule(device, workers, alone, look_ahead, grouping=grouping.of_factor(self))
         slots = (self.capacity.resident or 0) // self.tile_bytes
         if self.triangle:  # Each step brings in a row and a column of tiles.
             room = workers * max(slots - 2 * self.capacity.threads, 0)
@@ -229,34 +227,8 @@ class Layout:
         """``peak_bytes``, and on several workers the old tiles that groups hold beside the new."""
         if not self.on_several_workers:
             return self.peak_bytes
-        share = self.blocks * self._tile_count * self.tile_bytes // self.capacity.workers
+        share = self.blocks * self.tile_count * self.tile_bytes // self.capacity.workers
         return self.peak_bytes + int(min(share, self.spare_bytes))
-
-    @property
-    def _shared_grouping(self) -> Grouping:
-        """A step lasts as long as each worker's share of it, or as sending a tile to them all."""
-        workers = self.capacity.workers
-        one = self.tile_bytes / most(self.batch)
-        step = max(self.seconds / (self.across * workers), one * (workers - 1) / _LINK_RATE)
-        return among_several(self.capacity, self.dtype, most(self.batch), self.spare_bytes, step)
-
-    @property
-    def _factor_grouping(self) -> Grouping | None:
-        if self.on_several_workers:
-            return self._shared_grouping
-        if not self.on_lone_worker:
-            return None
-        threads = max(self.capacity.threads // self.blocks, 1) if self._tile_count > 1 else 1
-        reserved = max(self.workspace_bytes, self._steered_bytes)
-        limits = grouping(self.capacity, self.dtype, most(self.batch), threads, reserved)
-        if self.cost.steering and not (self.division and self.m > self.n):
-            # The program is one call that needs all tiles at once, and is known to fit.
-            return replace(limits, entries=math.inf, threads=1)
-        # Dask costs little beside the host's calls on large tiles. If they made several groups,
-        # the threads would stand idle at the end of each.
-        several = self.m * self.n * min(self.m, self.n) > limits.flops
-        large = self.height * self.columns[1] ** 2 >= _LONG_HOST_CALL
-        return None if several and large and not self.capacity.gpu else limits
 
     def weight(self, block: tuple[int, ...]) -> int:
         """The flops for this block of the batch over those for one real matrix."""
@@ -267,7 +239,7 @@ class Layout:
     def factor_tasks(self) -> int:
         if self.cost.steering:  # The most that it submits at once is a step of an iteration.
             across = -(-self.n // self.division[0]) if self.division else self.across
-            return self.blocks * 5 * self._tile_count + polynomial(self.cost.factor_tasks, across)
+            return self.blocks * 5 * self.tile_count + polynomial(self.cost.factor_tasks, across)
         # A panel takes one more task for each other worker that gets it.
         ring = self.capacity.workers if self.schedule.look_ahead and not self.triangle else 1
         relays = sum(min(ring - 1, later) for later in range(self.across))

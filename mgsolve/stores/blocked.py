@@ -1,4 +1,4 @@
-"""Matrices cut into tiles: an algorithm is recorded, and each of its kernel calls is a task."""
+"""Matrices cut into tiles: an algorithm is recorded, and its kernel calls become tasks."""
 
 from __future__ import annotations
 
@@ -26,9 +26,8 @@ from mgsolve.kernels.broadcast import batch_shape, load_rhs
 from mgsolve.kernels.cuts import stack
 from mgsolve.kernels.tiles import load, view_or_load
 from mgsolve.operands import column_chunks, rechunked
-from mgsolve.plan import limits
+from mgsolve.plan import grouping, limits
 from mgsolve.plan.grids import evened, most
-from mgsolve.plan.grouping import among_several, grouping
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.rhs import plan_rhs
 from mgsolve.plan.variants import Tiling
@@ -67,8 +66,8 @@ class BlockedStore(Store):
         return list(dict.fromkeys(ref.node.key for ref in refs))
 
     def read(self, label: str, reader: Reader, core: Chunks, gate: Gate) -> da.Array:
-        name = layer_name(label, self.layer.name, reader, gate)
-        writer = TaskWriter(name, self._schedule(self.layout.batch, gate))
+        schedule = self._schedule(self.layout.batch, gate)
+        writer = TaskWriter(layer_name(label, self.layer.name, reader, gate, schedule), schedule)
         origin, inputs = self._origins(gate)
         for index, F in self.factors.items():
             result = reader(F)
@@ -92,8 +91,9 @@ class BlockedStore(Store):
         each = len(rhs[-1]) * self.layout.solve_tasks + cuts
         limits.admit(self.layout, math.prod(map(len, solution[:-2])) * each)
         b = rechunked(b, (*rhs[:-2], *b.chunks[-2:]))
-        name = layer_name("solve", self.layer.name, b.name, sweep, rhs[-1], gate)
-        writer = TaskWriter(name, self._schedule(solution[:-2], gate))
+        schedule = self._schedule(solution[:-2], gate)
+        name = layer_name("solve", self.layer.name, b.name, sweep, rhs[-1], gate, schedule)
+        writer = TaskWriter(name, schedule)
         origin, inputs = self._origins(gate)
         source = Source(b, sweep.given, edges(rhs[-1]))
         options = {"paired": self.paired_axes(b), "dtype": gate.dtype}
@@ -120,15 +120,9 @@ class BlockedStore(Store):
         return _result(layer, solution[:-1] if vector else solution, gate)
 
     def _schedule(self, batch: Chunks, gate: Gate) -> Schedule:
-        """The tasks that only use a factor follow its tiles, and in memory they are grouped."""
-        layout, workers = self.layout, self.layout.capacity
-        dtype = layout.dtype if gate.dtype.kind == "i" else np.result_type(layout.dtype, gate.dtype)
-        if layout.on_several_workers:
-            limits = among_several(workers, dtype, most(batch), layout.spare_bytes)
-            return Schedule(layout.device, workers.workers, grouping=limits)
-        if layout.on_lone_worker:
-            return Schedule(layout.device, grouping=grouping(workers, dtype, most(batch)))
-        return Schedule(layout.device)
+        own = self.layout.dtype
+        dtype = own if gate.dtype.kind == "i" else np.result_type(own, gate.dtype)
+        return grouping.of_solves(self.layout, dtype, most(batch))
 
     def _origins(self, gate: Gate) -> tuple[Callable[[Index], Any], list[Layer]]:
         """A function for each block's origin, and all the layers that a gate depends on."""

@@ -58,7 +58,7 @@ def main():
     figure = Figure(figsize=(12, 4.8), layout="constrained")
     for draw, axis in zip((stacks, one_matrix), figure.subplots(1, 2), strict=True):
         draw(axis)
-    figure.suptitle("mgsolve on one H100")
+    figure.suptitle("mgsolve on one H100 or H200")
     figure.savefig(PAGE.with_suffix(".png"), metadata={"Software": None})
 
 

@@ -31,6 +31,11 @@ class Capacity:
     compute_capability: tuple[int, int] = (0, 0)
     """That of the oldest GPU, or zeros if it is not known."""
 
+    @property
+    def room(self) -> int | None:
+        """The bytes that a worker can fill without spilling or failing, or None for no limit."""
+        return self.resident or self.memory
+
 
 def current_client() -> Client | None:
     try:

@@ -87,7 +87,11 @@ def flops(task: Any) -> int:
     return sum(max(place.flops, 0) for place in places(task))
 
 
+def places_of(task: Any) -> list[Place]:
+    """Find the Place in the key of a scheduler's task, or else those in its specification."""
+    return [own] if (own := Place.of(task.key)) else places(task.run_spec)
+
+
 def job_of(task: Any) -> str:
     """Name the factorization to which a scheduler's task belongs, or return an empty string."""
-    found = [own] if (own := Place.of(task.key)) else places(task.run_spec)
-    return next((place.job for place in found if place.job), "")
+    return next((place.job for place in places_of(task) if place.job), "")

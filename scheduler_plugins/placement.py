@@ -11,7 +11,7 @@ from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
 from scheduler_plugins.hooks import keep_from_stealing
-from scheduler_plugins.keys import FULL_HEIGHT, ONE_WORKER, Place, places
+from scheduler_plugins.keys import FULL_HEIGHT, ONE_WORKER, Place, places_of
 
 _NEGLIGIBLE_BYTES = 1 << 20
 
@@ -70,7 +70,7 @@ class Placement(SchedulerPlugin):
         """Give each matrix that stays on one worker the home of its input, or else the next one."""
         matrices = defaultdict[tuple[str, int], dict[TaskState, Place]](dict)
         for task in tasks:
-            for place in [own] if (own := Place.of(task.key)) else places(task.run_spec):
+            for place in places_of(task):
                 if place.job and (place.row, place.column) == ONE_WORKER:
                     matrices[place.job, place.block][task] = place
         workers, found = self._workers(), {}

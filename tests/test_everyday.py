@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 import mgsolve as mg
 from mgsolve.backends import HOST, select
-from mgsolve.capacity import Capacity
 from tests.matrices import (
     THRESHOLD,
     assert_svd,
@@ -23,8 +22,7 @@ from tests.matrices import (
     tiles,
     ungrouped,
 )
-
-H100 = Capacity(1, 2, True, 80 << 30, 64 << 30, compute_capability=(9, 0))
+from tests.test_groups import H100
 
 
 def inverse(a, definite):

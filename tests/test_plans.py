@@ -13,7 +13,7 @@ import mgsolve as mg
 from mgsolve.capacity import Capacity
 from mgsolve.flow.tasks import TaskWriter
 from mgsolve.plan.planner import watch
-from tests.matrices import gaussian, positive, solve_ratio, tiles
+from tests.matrices import gaussian, positive, solve_ratio, tiles, ungrouped
 
 
 def memory(size):
@@ -69,6 +69,10 @@ def test_the_count_behind_refusals_is_the_graphs(workers, factor, across, count,
     else:
         assert found[0] <= layouts[0].factor_tasks
         assert found[1] <= layouts[0].solve_tasks
+        with tiles(2), ungrouped():  # A panel then joins the update before it, and that is all.
+            x = (f := factor(a)).solve(b)
+        assert len(f.__dask_graph__()) - len(a.dask) == layouts[0].factor_tasks - (across - 1)
+        assert len(x.dask.layers[x.name]) == layouts[0].solve_tasks
 
 
 @pytest.mark.parametrize(
@@ -168,12 +172,11 @@ def test_the_limit_counts_the_cuts_of_a_mixed_solve():
 
 
 @pytest.fixture
-def workers(monkeypatch):
+def workers(planned_for):
     """Changes what the planner hears of a lone host worker."""
 
     def change(**fields):
-        found = replace(Capacity(1, 1, False, None), **fields)
-        monkeypatch.setattr("mgsolve.plan.planner.capacity", lambda *_, **__: found)
+        planned_for(replace(Capacity(1, 1, False, None), **fields))
 
     return change
 

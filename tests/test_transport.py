@@ -67,10 +67,9 @@ def test_peers_keep_a_sixteenth_of_a_gpu_mapped_at_most(monkeypatch, given, befo
     assert os.environ.get(name) == wanted
 
 
-def test_a_large_job_over_tcp_warns_once(monkeypatch):
+def test_a_large_job_over_tcp_warns_once(planned_for):
     def on(slow_links):
-        workers = Capacity(2, 2, True, 80 << 30, 64 << 30, slow_links)
-        monkeypatch.setattr("mgsolve.plan.planner.capacity", lambda *_, **__: workers)
+        planned_for(Capacity(2, 2, True, 80 << 30, 64 << 30, slow_links))
 
     limits._warn_of_tcp.cache_clear()
     large = da.empty((20_000, 20_000), chunks=5000)

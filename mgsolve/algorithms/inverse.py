@@ -15,7 +15,7 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import Value, kernel
 from mgsolve.flow.tiles import Edges, Structure, Tiles
-from mgsolve.kernels.blas import gemm, herk, trsm
+from mgsolve.kernels.blas import gemm, herk
 from mgsolve.kernels.columns import substitute_transposed
 from mgsolve.kernels.safe_range import rescale_rows
 from mgsolve.kernels.tiles import constant
@@ -30,7 +30,7 @@ def of_cholesky(F: CholeskyFactors, edges: Edges) -> Tiles:
     Y = replace(L, structure=Structure.UPPER, placed=True, values={})
     for j in range(L.count):
         eye = identity_column(F, *L.columns[j : j + 2])[: j + 1]
-        for i, tile in enumerate(triangular.sweep(L.values, eye, j + 1, "C", _divide, gemm)):
+        for i, tile in enumerate(triangular.solve(L, eye, "C")):
             Y[i, j] = tile
     X = replace(Y, structure=Structure.HERMITIAN, diagonal_filled=False, values={})
     for i, j in X.positions():
@@ -61,10 +61,6 @@ def negate(x: Array) -> Array:
     """−x. CuPy's own arithmetic would flush subnormals in single precision to zero."""
     backend = backend_of(x)
     return backend.lascl(x, backend.xp.full((1, 1), -1.0))
-
-
-def _divide(b: Value, a: Value, trans: str) -> Value:
-    return trsm(b, a, trans=trans)
 
 
 def _solve_transposed(F: LUFactors, B: list[Value], first: int) -> list[Value]:

@@ -51,12 +51,12 @@ def solve_at_any_scale(
 
 
 def solve(L: Tiles, B: list[Value], trans: str = "N", unit: bool = False) -> list[Value]:
-    """op(L)⁻¹ B"""
+    """op(L)⁻¹ B. A B of fewer blocks meets only the leading tiles of L."""
 
     def divide(b: Value, a: Value, trans: str) -> Value:
         return trsm(b, a, trans=trans, unit=unit)
 
-    return sweep(L.values, list(B), L.count, trans, divide, gemm)
+    return sweep(L.values, list(B), len(B), trans, divide, gemm)
 
 
 def sweep(

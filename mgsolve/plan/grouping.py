@@ -50,7 +50,7 @@ def of_factor(layout: Layout) -> Grouping | None:
     threads = max(workers.threads // layout.blocks, 1) if layout.tile_count > 1 else 1
     reserved = max(layout.workspace_bytes, layout.steered_bytes)
     limits = _alone(workers, layout.dtype, most(layout.batch), threads, reserved)
-    if layout.cost.steering and not (layout.division and m > n):
+    if layout.wholly_steered:
         # The program is one call that needs all tiles at once, and is known to fit.
         return replace(limits, entries=math.inf, threads=1)
     # Dask costs little beside the host's calls on large tiles. If they made several groups, the

@@ -163,7 +163,7 @@ class Layout:
     @property
     def steering(self) -> Schedule:
         """The schedule of a steered program. One task runs it if a lone worker has the room."""
-        workers, room = self.capacity.workers, self.capacity.resident or self.capacity.memory
+        workers, room = self.capacity.workers, self.capacity.room
         tight = bool(room and self.steered_bytes > workers * room)
         alone = (workers == 1 or not self.tile) and not tight
         grouped = self.cost.steering and self.cost.steering.grouped and not (alone or tight)
@@ -171,11 +171,16 @@ class Layout:
         return Schedule(self.device, workers, alone, side=IN_ORDER if tight else 0, grouping=limits)
 
     @property
+    def wholly_steered(self) -> bool:
+        """Does a steered program do all the work? A tall matrix that is divided has a QR first."""
+        return bool(self.cost.steering) and not (self.division and self.m > self.n)
+
+    @property
     def column_groups(self) -> int:
         """Refinement takes one for each worker, or more if a few would not fit in its memory."""
         if self.steering.alone:
             return 1
-        room = (self.capacity.resident or self.capacity.memory or math.inf) / 4
+        room = (self.capacity.room or math.inf) / 4
         return max(self.capacity.workers, math.ceil(self.tile_count * self.tile_bytes / room))
 
     @property
@@ -190,8 +195,7 @@ class Layout:
         Out of core, the group of tiles that stays is the largest with room for those passing.
         """
         device, workers, blocked = self.device, self.capacity.workers, self.blocked
-        qr_first = self.division and self.m > self.n
-        if not self.tile or (self.cost.steering and not qr_first):
+        if not self.tile or self.wholly_steered:
             return Schedule(device, workers, self.steering.alone, grouping=grouping.of_factor(self))
         if not self.out_of_core:
             alone, look_ahead = blocked and workers == 1, blocked and workers > 1
@@ -219,7 +223,7 @@ class Layout:
     @property
     def spare_bytes(self) -> float:
         """Half of what a worker has left beside ``peak_bytes``. Larger tasks may take that."""
-        room = self.capacity.resident or self.capacity.memory or math.inf
+        room = self.capacity.room or math.inf
         return max(room - self.peak_bytes, 0) / 2
 
     @property

@@ -77,7 +77,7 @@ def _divided(whole: Layout, recursion: Recursion, forced: int | None) -> Layout 
         storage = Storage(Tiling.SQUARES, Structure.HERMITIAN)
         variant = replace(whole.variant, storage=storage, cost=recursion.split)
         square = _choose_tile(replace(whole, variant=variant, rows=(0, whole.n)))
-        room, each = workers.resident or workers.memory, recursion.workspace
+        room, each = workers.room, recursion.workspace
         base_case = math.isqrt(room // (each * whole.dtype.itemsize)) if room else largest
         division = square.tile or 1, max(min(base_case, largest), 1)
         layout = _choose_tile(replace(whole, division=division))
@@ -141,7 +141,7 @@ def _choose_tile(whole: Layout) -> Layout:
     tile = _best_tile(squares, whole.n, workers)
     if workers.gpu and workers.workers == 1 and whole.m >= whole.n >= 32768:
         # Wider columns are swapped less often, but a few of them are held twice.
-        room = workers.resident or workers.memory or 0
+        room = workers.room or 0
         if 3 * whole.m * whole.n * whole.dtype.itemsize <= room:
             tile = max(tile, whole.storage.lone_tile)
     if _one_call_is_faster(whole):
@@ -163,7 +163,7 @@ def _choose_tile(whole: Layout) -> Layout:
 def _one_call_is_faster(whole: Layout) -> bool:
     """Would a lone GPU finish the whole matrix so soon that tiles could only add overhead?"""
     workers = whole.capacity
-    room = min(workers.resident or math.inf, workers.memory or math.inf)
+    room = workers.room or math.inf
     fits = _ONE_CALL_ROOM * whole.m * whole.n * whole.dtype.itemsize <= room
     lone = workers.gpu and workers.workers == 1
     return lone and fits and whole.seconds < whole.storage.one_call_seconds

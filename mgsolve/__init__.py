@@ -29,6 +29,7 @@ from mgsolve.linalg import (
     svd_truncated,
     svdvals,
 )
+from mgsolve.regression import regress
 from mgsolve.runtime.clusters import cluster, setup
 from mgsolve.runtime.inventory import devices
 from mgsolve.runtime.progress import progress
@@ -63,6 +64,7 @@ __all__ = [
     "polar",
     "progress",
     "qr",
+    "regress",
     "setup",
     "slogdet",
     "solve",

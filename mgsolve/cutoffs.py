@@ -36,12 +36,17 @@ def default_cutoff(shape: tuple[int, ...], dtype: np.dtype) -> float:
     return max(min(numpys_cutoff(shape, dtype), math.sqrt(eps)), eps * min(shape[-2:]))
 
 
+def tolerance(value: Any) -> float:
+    """The user's bound on the singular values, if it is a number."""
+    if math.isnan(value):
+        raise ValueError("The tolerance is NaN; pass a number, or None for the default.")
+    return float(value)
+
+
 def count_above(s: da.Array, bound: Any, relative: bool) -> da.Array:
     """How many of each matrix's singular values exceed ``bound``, a number or one for each."""
     axes = tuple(range(s.ndim))
     other: tuple[Any, Any] = (bound, None)
-    if isinstance(bound, Real) and math.isnan(bound):
-        raise ValueError("The tolerance is NaN; pass a number, or None for the default.")
     if not isinstance(bound, Real):
         bound = operands.per_matrix("The tolerance", bound, s)
         other = bound, axes[s.ndim - 1 - bound.ndim : -1]
@@ -50,7 +55,11 @@ def count_above(s: da.Array, bound: Any, relative: bool) -> da.Array:
 
 
 def _count_above(chunks: list[Array], bound: Any, relative: bool) -> Array:
-    (s,) = chunks
+    return count_in_chunk(chunks[0], bound, relative)
+
+
+def count_in_chunk(s: Array, bound: Any, relative: bool) -> Array:
+    """``count_above`` for an array in memory. It gives −1 for singular values that are NaN."""
     bound = bound if isinstance(bound, Real) else bound[..., None]
     if relative:
         count = (s > bound * s[..., :1]).sum(-1)

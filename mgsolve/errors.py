@@ -53,14 +53,16 @@ def describe_code(code: int, cause: str) -> str:
     return "holds NaN or inf" if code == NOT_FINITE else cause.format(code)
 
 
-def failure(indices: list[tuple[int, ...]], codes: Any, count: int, cause: str) -> LinAlgError:
+def failure(
+    indices: list[tuple[int, ...]], codes: Any, count: int, cause: str, subject: str = "matrix"
+) -> LinAlgError:
     """The error for ``count`` failed matrices, of which ``indices`` and ``codes`` are the first."""
     first = int(codes[0])
-    subject = f"The matrix at {indices[0]}" if indices[0] else "The matrix"
+    place = f" at {indices[0]}" if indices[0] else ""
     others = f" At least {count - 1:,} more failed: see .indices and .info." if count > 1 else ""
     return LinAlgError(
-        f"{subject} {describe_code(first, cause)} (info = {first}).{others} Mend the input, or "
-        'pass errors="nan" to get NaN for failed matrices and keep the rest.',
+        f"The {subject}{place} {describe_code(first, cause)} (info = {first}).{others} Mend the "
+        'input, or pass errors="nan" to get NaN for those that fail and keep the rest.',
         indices,
         codes,
     )

@@ -6,14 +6,20 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, operands
-from mgsolve.cutoffs import count_above, numpys_cutoff, relative_cutoff
-from mgsolve.factors.svd import DoubleSVD, SingularValues
+from mgsolve import checks, methods, operands, settings
+from mgsolve.algorithms.factored import Shortcut
+from mgsolve.cutoffs import count_above, default_cutoff, numpys_cutoff, relative_cutoff, tolerance
+from mgsolve.factors.svd import DoubleSVD, DoubleValues, SingularValues
+from mgsolve.flow.arrays import Chunks
+from mgsolve.plan.tiling import is_whole
+from mgsolve.solvers.columnwise import Columnwise
 from mgsolve.solvers.missing import each_column_alone
 from mgsolve.solvers.one_pass import fit_in_one_pass
+from mgsolve.stores.gate import Gate
 
 _UNSET: Any = object()
 _DOUBLE = np.dtype(np.float64)
+_NARROW, _FEW_RHS = 64, 4  # With more columns in a or in b, a blocked QR that is kept is quicker.
 
 
 class LstsqResult(NamedTuple):
@@ -48,14 +54,17 @@ def lstsq(
     if nan_policy == "propagate" and (results := fit_in_one_pass(a, b, rcond, errors)):
         return LstsqResult(*results)
     columns = b[:, None] if b.ndim == 1 else b
-    if nan_policy == "propagate":
-        x, residuals, rank, s = _fit(a, columns, rcond, errors)
-    else:
+    omit = nan_policy == "omit"
+    if _suits_columnwise(a, columns, omit):
+        x, residuals, rank, s = _fit_columnwise(a, columns, omit, rcond, errors)
+    elif omit:
         x, residuals, rank, s = _fit(*each_column_alone(a, columns), rcond, errors)
         x = operands.transposed(x[..., 0])
         residuals = residuals[..., 0] if residuals.shape[-1] else _no_residuals(x)
-        if b.ndim == 1:
-            rank, s = rank[..., 0], s[..., 0, :]
+    else:
+        x, residuals, rank, s = _fit(a, columns, rcond, errors)
+    if omit and b.ndim == 1:
+        rank, s = rank[..., 0], s[..., 0, :]
     residuals, s = (operands.cast(y, np.finfo(dtype).dtype) for y in (residuals, s))
     return LstsqResult(operands.cast(x[..., 0] if b.ndim == 1 else x, dtype), residuals, rank, s)
 
@@ -73,10 +82,15 @@ def pinv(
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else rtol
     a = operands.matrices(a, square=False)
-    f, dtype = DoubleSVD(a, hermitian=hermitian, errors=errors), checks.working_dtype(a=a)
+    dtype, hermitian = checks.working_dtype(a=a), checks.flag("hermitian", hermitian)
     if rcond is None or isinstance(rcond, Real):
         cutoff = relative_cutoff(rcond, numpys_cutoff(a.shape, dtype), dtype)
+        shortcut = Shortcut("pinv_adjoint", ("pinv",), {"rcond": cutoff})
+        f = DoubleSVD._only_for(
+            None if hermitian else shortcut, a, hermitian=hermitian, errors=errors
+        )
         return operands.cast(f._pinv(cutoff), dtype)
+    f = DoubleSVD(a, hermitian=hermitian, errors=errors)
     s = f._scaled_values
     kept = s > operands.per_matrix("rcond", rcond, s)[..., None] * s[..., :1]
     scaled = f.U * (kept / da.where(kept, s, 1))[..., None, :]
@@ -95,12 +109,45 @@ def matrix_rank(
     if tol is not None and rtol is not None:
         raise ValueError("tol and rtol exclude each other; pass only one.")
     a = operands.lazy("A", A)
-    f = SingularValues(a.reshape(-1, 1) if a.ndim < 2 else a, hermitian=hermitian, errors=errors)
+    a, hermitian = a.reshape(-1, 1) if a.ndim < 2 else a, checks.flag("hermitian", hermitian)
     if tol is None and rtol is None:
-        return f.rank()
+        rtol = default_cutoff(operands.matrices(a, hermitian).shape, checks.working_dtype(a=a))
+    if isinstance(bound := rtol if tol is None else tol, Real):
+        options: dict[str, Any] = {"bound": tolerance(bound), "relative": tol is None}
+        shortcut = None if hermitian else Shortcut("rank", ("rank",), options)
+        f = SingularValues._only_for(shortcut, a, hermitian=hermitian, errors=errors)
+        return f._count_above(**options)
+    f = SingularValues(a, hermitian=hermitian, errors=errors)
     if tol is None:
         return count_above(f._scaled_values, rtol, relative=True)
     return count_above(f.S, tol, relative=False)
+
+
+def _suits_columnwise(a: da.Array, b: da.Array, omit: bool) -> bool:
+    """Is it quickest to reduce each column's problem by itself, and to keep no factor?"""
+    (m, n), k = a.shape[-2:], b.shape[-1]
+    if not (0 < n <= min(m, _NARROW) and k):
+        return False
+    pairs = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
+    own = 2 < a.ndim >= b.ndim and all(ours != 1 or theirs == 1 for ours, theirs in pairs)
+    return omit or (own and k <= _FEW_RHS and is_whole(a.chunks, settings.tile_size()))
+
+
+def _fit_columnwise(a: da.Array, b: da.Array, omit: bool, rcond: float, errors: str) -> LstsqResult:
+    problems, (m, n) = Columnwise(a, b, None, omit, rcond), a.shape[-2:]
+    dtype, columns = checks.working_dtype(a=a, b=b), () if omit else ((b.shape[-1],),)
+
+    def read(output: str, name: str, core: Chunks, kind: Any) -> da.Array:
+        gate = Gate(errors, methods.SVD_CAUSE, False, np.dtype(kind), problems.gpu)
+        return problems.read(output, name, core, gate)
+
+    x, real = read("solution", "x", ((n,), *columns), dtype), np.finfo(dtype).dtype
+    if omit:
+        x, s = operands.transposed(x), read("singular values", "s", ((n,),), real)
+    else:
+        s = DoubleValues(a, errors=errors).S
+    residuals = read("solution", "residuals", columns, real) if m > n else _no_residuals(x)
+    return LstsqResult(x, residuals, read("solution", "rank", (), np.int32), s)
 
 
 def _fit(a: da.Array, b: da.Array, rcond: float, errors: str) -> LstsqResult:

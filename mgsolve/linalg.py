@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 
 from mgsolve import checks, operands
+from mgsolve.algorithms.factored import Shortcut
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.eigh import Eigenvalues, Eigh
 from mgsolve.factors.lu import LU, SlogdetResult
@@ -50,7 +51,7 @@ class TruncatedSVDResult(NamedTuple):
 
 def cholesky(a: Any, *, upper: bool = False, errors: str = "raise") -> da.Array:
     """L with a = L Lᴴ, from the lower triangle; with ``upper``, Lᴴ from the upper one."""
-    L = Cholesky(a, upper, errors=errors).L
+    L = Cholesky._only_for(Shortcut("cholesky", ("lower",)), a, upper, errors=errors).L
     return operands.transposed(L, conjugate=True) if upper else L
 
 
@@ -95,25 +96,28 @@ def solve_triangular(
 
 def inv(a: Any, *, errors: str = "raise") -> da.Array:
     """The inverse. To apply it to something, ``solve`` is faster and more accurate."""
-    return _square_lu(a, errors).inv()
+    return _square_lu(Shortcut("transposed_inverse", ("inv",)), a, errors).inv()
 
 
 def det(a: Any, *, errors: str = "raise") -> da.Array:
     """The determinant, 0 if singular. Where it would overflow or underflow, use ``slogdet``."""
-    return _square_lu(a, errors)._det()
+    return _square_lu(Shortcut("det", ("det",)), a, errors)._det()
 
 
 def slogdet(a: Any, *, errors: str = "raise") -> SlogdetResult:
     """``(sign, logabsdet)`` of the determinant, (0, -inf) if singular."""
-    return _square_lu(a, errors).slogdet()
+    shortcut = Shortcut("det", ("sign", "logabsdet"), {"logarithm": True})
+    return _square_lu(shortcut, a, errors).slogdet()
 
 
 def qr(a: Any, mode: str = "reduced", *, errors: str = "raise") -> Any:
     """``(Q, R)`` for the modes "reduced" and "complete", R for "r", and ``(h, tau)`` for "raw"."""
     checks.option("mode", mode, ("reduced", "complete", "r", "raw"))
+    labels = {"raw": ("reflectors", "tau"), "r": ("r",)}.get(mode, ("q", "r"))
+    shortcut = None if mode == "reduced" else Shortcut("qr", labels, {"mode": mode})
     if mode == "raw":
-        return RawQR(a, errors=errors).arrays()
-    f = (QR if mode == "complete" else ReducedQR)(a, errors=errors)
+        return RawQR._only_for(shortcut, a, errors=errors).arrays()
+    f = (QR if mode == "complete" else ReducedQR)._only_for(shortcut, a, errors=errors)
     if mode == "r":
         return f.R
     return QRResult(f.Q(mode), f.R if mode == "reduced" else f._complete_r())
@@ -148,8 +152,16 @@ def svd(
     """
     if not checks.flag("compute_uv", compute_uv):
         return SingularValues(a, full_matrices, hermitian=hermitian, errors=errors).S
-    kind = SVD if checks.flag("full_matrices", full_matrices) else ReducedSVD
-    f = kind(a, full_matrices, hermitian=hermitian, errors=errors)
+    full, hermitian = (
+        checks.flag("full_matrices", full_matrices),
+        checks.flag("hermitian", hermitian),
+    )
+    shortcut = (
+        Shortcut("full_svd", ("u", "singular_values", "vh")) if full and not hermitian else None
+    )
+    f = (SVD if full else ReducedSVD)._only_for(
+        shortcut, a, full, hermitian=hermitian, errors=errors
+    )
     return SVDResult(f.U, f.S, f.Vh)
 
 
@@ -176,8 +188,8 @@ def polar(a: Any, side: str = "right", *, errors: str = "raise") -> PolarResult:
     u has orthonormal columns or rows, and p is Hermitian and positive semidefinite.
     """
     checks.option("side", side, ("right", "left"))
-    f = Polar(a, errors)
-    return PolarResult(f.unitary(), f.hermitian(side))
+    f = Polar(a, side, errors)
+    return PolarResult(f.unitary(), f.hermitian())
 
 
 def _system(a: Any, b: Any) -> tuple[da.Array, da.Array]:
@@ -185,5 +197,5 @@ def _system(a: Any, b: Any) -> tuple[da.Array, da.Array]:
     return a, operands.right_hand_side(b, a.shape)
 
 
-def _square_lu(a: Any, errors: str) -> LU:
-    return LU(operands.matrices(a, square=True), errors=errors)
+def _square_lu(shortcut: Shortcut, a: Any, errors: str) -> LU:
+    return LU._only_for(shortcut, operands.matrices(a, square=True), errors=errors)

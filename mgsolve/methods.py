@@ -15,6 +15,7 @@ from mgsolve.algorithms.spectral import qdwh_eig, qdwh_svd, truncated
 from mgsolve.algorithms.spectral import svd as one_call_svd
 from mgsolve.algorithms.spectral.split import Division
 from mgsolve.flow.tiles import Structure
+from mgsolve.kernels import columnwise
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.variants import (
     Cost,
@@ -42,6 +43,15 @@ _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
 _EIGH_WORKSPACE, _GENERALIZED_WORKSPACE, _SVD_WORKSPACE = 9, 11, 12
 _SPLIT = Cost(18, _PRODUCTS, steering=Steering(16))
 _RECURSION = Recursion(_SPLIT, _EIGH_WORKSPACE)
+
+_REGRESS = Variant("single", Storage(Tiling.ONE_TILE), columnwise.whole, Cost(3, (2,), (2,)))
+_REGRESS_TREE = Variant(
+    "tree", Storage(Tiling.ROWS), columnwise.reduce_rows, Cost(3, (0, 2), (0, 2))
+)
+REGRESSION = batched(_REGRESS), _REGRESS_TREE, _REGRESS
+"""The variants of least squares by columns, whose graph ``solvers/columnwise.py`` writes."""
+
+SVD_CAUSE = "has singular values that did not converge (code {})"
 
 _SMALL_STACK = 256  # Stacks of matrices up to this size are quicker in double precision.
 
@@ -119,7 +129,7 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
     )
     algorithm = partial(qdwh_svd.factor, vectors=vectors, hermitian=hermitian)
     divided = Variant("steered", _COLUMNS, algorithm, cost, _division)
-    return Method((*calls, divided), "has singular values that did not converge (code {})")
+    return Method((*calls, divided), SVD_CAUSE)
 
 
 def polar() -> Method:

@@ -12,15 +12,26 @@ from typing import Any
 
 from mgsolve.algorithms import cholesky, lu, safe_range, triangular
 from mgsolve.algorithms.cholesky import CholeskyFactors
-from mgsolve.algorithms.factored import Solution, Solver, norm, parts
+from mgsolve.algorithms.factored import Results, Shortcut, Solution, Solver, norm, parts
 from mgsolve.algorithms.lu import LUFactors
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.triangular import TriangularFactors
+from mgsolve.backends import backend_of
+from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.kernels.cuts import rows, stack
 from mgsolve.kernels.fused import try_fused
 from mgsolve.kernels.safe_range import retried
+from mgsolve.kernels.tiles import adjoint_view
+
+
+def by_shortcut(A: Tiles, shortcut: Shortcut, factor: Callable[..., Any], **arguments: Any) -> Any:
+    """The results of the ``shortcut``, or if the back end has none for A, its factorization."""
+    fused = _fused(shortcut.routine, A, dtype=A.dtype, **shortcut.options)
+    return (
+        Results(list(fused[:-1]), fused[-1], shortcut.labels) if fused else factor(A, **arguments)
+    )
 
 
 def factor_cholesky(A: Tiles, in_range: bool = False) -> CholeskyFactors:
@@ -85,6 +96,17 @@ def solve_once(A: Tiles, b: Value, factor: Callable[[Tiles], Any], solver: Solve
     F, whole = factor(A), len(A.row_spans) == 1
     X = safe_range.solve(F, [b] if whole else [rows(b, *span) for span in A.row_spans], solver)
     return Solution(X[0] if whole else stack(*X), F.info)
+
+
+def posv(a: Array, b: Array, dtype: Any, upper: bool) -> tuple[Array, Array]:
+    """a⁻¹ b and info for a chunk of whole, definite matrices, of which one triangle is read."""
+    if results := try_fused("posv", a, b, dtype=dtype, upper=upper):
+        return results
+    backend = backend_of(a)
+    a = backend.cast(adjoint_view(a) if upper else a, dtype)
+    A = Tiles.whole(a, Structure.HERMITIAN)
+    found = solve_once(A, backend.cast(b, dtype), factor_cholesky, solve_cholesky)
+    return found.x, found.info
 
 
 def logdet(F: CholeskyFactors) -> Value:

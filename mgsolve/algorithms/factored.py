@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mgsolve.algorithms import pblas
 from mgsolve.backends.protocol import Part
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Edges, Structure, Tiles
-from mgsolve.flow.trees import Record
+from mgsolve.flow.trees import STATIC, Record
 from mgsolve.kernels.status import column_sums, one_norm
 from mgsolve.kernels.tiles import identity
 
@@ -47,6 +47,25 @@ class Solution(Record):
 
     x: Value = None
     info: Value = None
+
+
+@dataclass(frozen=True)
+class Results(Factorization):
+    """The very arrays that will be read, from a routine that keeps no factor."""
+
+    arrays: list[Value]
+    info: Value
+    labels: tuple[str, ...] = field(metadata=STATIC)
+    """The label under which each array is read."""
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A fused routine that gives all that will be read of a factorization, and then info."""
+
+    routine: str
+    labels: tuple[str, ...]
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 Solver = Callable[[Any, list[Value]], list[Value]]

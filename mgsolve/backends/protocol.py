@@ -15,6 +15,10 @@ Triangle = Literal["skip", "plain", "unit", "adjoint"]
 """How a solve takes one triangle of a matrix: not at all, as it is, with ones on the diagonal, or
 as the adjoint of the other one."""
 
+Fit = Literal["solution", "errors", "covariance"]
+"""What is wanted of a regression: the solution and the residuals, those and their standard errors,
+or the covariance alone."""
+
 T = TypeVar("T")
 
 
@@ -56,7 +60,7 @@ class Backend(Protocol):
         """Give back all memory that nobody needs, and say how much there is. Not within ``run``."""
 
     def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
-        """A tuple of a whole routine's results from one launch, or None if there is no such way.
+        """A whole routine's results for a stack, or None if there is no such way for this one.
 
         Only ``kernels/fused.py`` asks for one. This may also be called outside ``run``.
         """
@@ -104,7 +108,7 @@ class Backend(Protocol):
         """
 
     def potrf(self, a: Array, info: Array) -> None:
-        """Overwrite ``a``, given by its lower triangle, with L, and zero above it."""
+        """Overwrite ``a``, which holds its lower triangle and zeros above it, with L."""
 
     def getrf(self, a: Array, info: Array) -> Array:
         """Overwrite the m×n ``a`` with L and U, and return its min(m, n) pivots.

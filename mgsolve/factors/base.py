@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import dask
@@ -12,7 +14,8 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from mgsolve import checks, display, errors, operands
-from mgsolve.algorithms.factored import Solver
+from mgsolve.algorithms.dispatch import by_shortcut
+from mgsolve.algorithms.factored import Shortcut, Solver
 from mgsolve.backends import move
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import sizes
@@ -36,8 +39,20 @@ class Factor:
     """What a positive info code means, with ``{}`` for the code."""
     _errors: str
     _gpu: bool
+    _shortcut: Shortcut | None = None
     _store: Store
     """It is set last, and from then on nothing can be changed."""
+
+    @classmethod
+    def _only_for(cls, shortcut: Shortcut | None, *arguments: Any, **options: Any) -> Self:
+        """A factor of which only the results of the ``shortcut`` will be read.
+
+        A stack of whole matrices then keeps no factor, wherever the back end has that routine.
+        """
+        factor = cls.__new__(cls)
+        factor._shortcut = shortcut
+        cls.__init__(factor, *arguments, **options)
+        return factor
 
     def _start(
         self, method: Method, arrays: list[da.Array], errors: str, dtype: np.dtype | None = None
@@ -50,6 +65,9 @@ class Factor:
     def _build(self, method: Method, arrays: list[da.Array], errors: str, layout: Layout) -> None:
         self._cause, self._errors = method.cause, errors
         self._gpu = any(map(operands.holds_cupy, arrays))
+        if self._shortcut and layout.batch and not layout.tile:
+            factor = partial(by_shortcut, shortcut=self._shortcut, factor=layout.variant.algorithm)
+            layout = replace(layout, variant=replace(layout.variant, algorithm=factor))
         kind = BlockedStore if layout.tile else BatchedStore
         self._store = kind.build(type(self).__name__.lower(), arrays, layout)
 

@@ -10,8 +10,10 @@ import numpy as np
 from mgsolve import checks, methods, operands
 from mgsolve.algorithms import safe_range
 from mgsolve.algorithms.spectral import qdwh_svd, svd
-from mgsolve.cutoffs import count_above, default_cutoff, relative_cutoff
+from mgsolve.backends.protocol import Array
+from mgsolve.cutoffs import count_above, count_in_chunk, default_cutoff, relative_cutoff
 from mgsolve.factors.base import Factor
+from mgsolve.flow.record import Value, kernel
 from mgsolve.flow.retile import sizes
 from mgsolve.stores.base import Sweep
 
@@ -86,6 +88,9 @@ class SVD(Factor):
     def _readers(self) -> Any:
         return qdwh_svd if self._layout.division else svd
 
+    def _count_above(self, bound: float, relative: bool) -> da.Array:
+        return self._read("rank", partial(_rank, bound=bound, relative=relative), (), np.intp)
+
     def _long(self) -> da.Array:
         columns = self._layout.cut(self._layout.m if self._full else self._layout.n)
         return self._read_columns("u", partial(self._readers.left, columns=columns), columns)
@@ -136,3 +141,18 @@ class SingularValues(ReducedSVD):
     """An SVD that is faster where the vectors are not wanted."""
 
     _vectors = False
+
+
+class DoubleValues(SingularValues):
+    """The singular values in double precision, as NumPy's lstsq gives them."""
+
+    _least_dtype = np.float64
+
+
+@kernel(small=True)
+def _count(s: Array, bound: float, relative: bool) -> Array:
+    return count_in_chunk(s, bound, relative)
+
+
+def _rank(F: svd.SVDFactors, bound: float, relative: bool) -> Value:
+    return _count(F.S if relative else svd.values(F), bound, relative)

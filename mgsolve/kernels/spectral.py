@@ -27,8 +27,11 @@ def heevd(
     As in LAPACK's hegv, a code of n + k says that b's leading minor of order k is not positive.
     """
     backend = backend_of(a)
+    factor = None
     if b is None:
         w, v, info = _eigh(a, vectors, overwrite=False)
+    elif results := try_fused("hegv", a, b, dtype=a.dtype, vectors=vectors):
+        w, v, info = results
     else:
         a, factor, info, of_a, of_b = _standard_form(a, b)
         w, v, codes = _eigh(a, vectors, overwrite=True)
@@ -37,7 +40,7 @@ def heevd(
         info = backend.xp.where(info == 0, codes, info)
     if subset != (0, a.shape[-1]):
         w, v = w[..., slice(*subset)].copy(), backend.copy(v[..., slice(*subset)])
-    if b is not None and vectors:
+    if factor is not None and vectors:
         v = trsm(v, factor, trans="C")
         backend.rescale(v, of_b, 1 / 2)
     return v, w, info

@@ -1,4 +1,7 @@
-"""Least squares with missing values, as a stack with one problem for each right-hand side."""
+"""Least squares with missing values, for a design that is wide or has many columns.
+
+Each right-hand side gets its own copy of the design, and the stack of those goes to the SVD.
+"""
 
 import math
 from functools import partial

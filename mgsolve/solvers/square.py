@@ -12,6 +12,7 @@ from mgsolve.algorithms.refinement import mixed
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.lu import LU
 from mgsolve.factors.triangular import Triangle
+from mgsolve.kernels.drivers import gesv
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.planner import plan
 from mgsolve.plan.variants import Method
@@ -27,7 +28,7 @@ def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
     layout, gate = _plan(methods.lu("full"), a, b, errors)
     if _goes_along(a, b, layout):
         return _solve_along("lu", a, b, layout, gate, dispatch.solve_lu, adjoint=False)
-    x = batched.solve_once(a, b, layout, gate)
+    x = batched.solve_once(a, b, layout, gate, gesv)
     return LU(operands.cast(a, layout.dtype), errors=errors).solve(b) if x is None else x
 
 
@@ -36,6 +37,9 @@ def solve_definite(a: da.Array, b: da.Array, upper: bool, errors: str) -> da.Arr
     layout, gate = _plan(methods.cholesky("full", kept=False), a, b, errors)
     if _goes_along(a, b, layout):
         return _solve_along("cholesky", a, b, layout, gate, dispatch.solve_cholesky, adjoint=upper)
+    posv = partial(dispatch.posv, upper=upper)
+    if a.ndim > 2 and (x := batched.solve_once(a, b, layout, gate, posv)) is not None:
+        return x
     return Cholesky(operands.cast(a, layout.dtype), upper, errors=errors).solve(b)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import dask.array as da
 
 from mgsolve.algorithms import pblas
+from mgsolve.algorithms.factored import Factorization, Results
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, known_origins, layer_name
@@ -16,7 +17,6 @@ from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.flow.trees import flatten, unflatten
 from mgsolve.kernels.broadcast import fold
 from mgsolve.kernels.cuts import stack
-from mgsolve.kernels.drivers import gesv
 from mgsolve.kernels.tiles import checked
 from mgsolve.operands import column_chunks, rechunked
 from mgsolve.plan.layout import Layout
@@ -43,11 +43,12 @@ class BatchedStore(Store):
     def keys(self) -> list[Any]:
         return [(self.layer.name, *index, 0, 0) for index in blocks(self.layout.batch)]
 
-    def read(self, label: str, reader: Reader, core: Chunks, gate: Gate) -> da.Array:
+    def read(self, label: str, reader: Reader | None, core: Chunks, gate: Gate) -> da.Array:
+        """Where the record is of Results, it holds the array, and the ``reader`` is not needed."""
         # Both matrix axes are one chunk, so they can share a label. Dask does not fuse across a
         # layer that drops a label.
         factor = self._operand(self.layer, "ij" if len(core) == 2 else "ii")
-        options = {"reader": reader, "gate": gate}
+        options = {"label": label, "reader": reader, "gate": gate}
         name = layer_name(label, self.layer.name, options)
         operands = factor, self._origins(gate)
         layer = chunkwise(name, self.layout.device, _read, options, "ij"[: len(core)], *operands)
@@ -77,20 +78,28 @@ class BatchedStore(Store):
         return Operand(self.origins(gate), tuple(map(len, self.layout.batch)), "")
 
 
-def solve_once(a: da.Array, b: da.Array, layout: Layout, gate: Gate) -> da.Array | None:
-    """Factor and solve in one call that keeps no factor, or None if that would factor twice."""
+def solve_once(
+    a: da.Array, b: da.Array, layout: Layout, gate: Gate, driver: Callable[..., Any]
+) -> da.Array | None:
+    """Factor and solve by one call of the ``driver``, or None if that would factor twice."""
     if layout.tile or math.isnan(sum(layout.shape)):
         return None
     rhs, solution = plan_rhs(layout, column_chunks(b), gate.dtype, layout.rows, layout.rows)
     if math.prod(map(len, solution)) > layout.blocks:
         return None
     a, b, core = _whole(a, layout), rechunked(b, rhs[: b.ndim]), "ij"[: b.ndim]
-    options = {"n": layout.n, "vector": b.ndim == 1, "gate": gate}
+    options = {"n": layout.n, "vector": b.ndim == 1, "gate": gate, "driver": driver}
     name = layer_name("solve", a.name, b.name, layout.device, options)
     origins = Operand(known_origins(layout.batch), a.numblocks[:-2], "")
     operands = _operand(a, "ii"), _operand(b, core), origins
     layer = chunkwise(name, layout.device, _factor_and_solve, options, core, *operands)
     return layer.array(solution[:-1] if b.ndim == 1 else solution, gate.dtype, gate.gpu)
+
+
+def stored(F: Factorization) -> tuple[Any, ...]:
+    """A record in the form in which a BatchedStore's tasks hold it."""
+    leaves, skeleton = flatten(F)
+    return *leaves, skeleton
 
 
 def _whole(a: da.Array, layout: Layout) -> da.Array:
@@ -109,15 +118,16 @@ def _factor(
     dtype: Any,
 ) -> tuple[Any, ...]:
     given = (backend_of(a).cast(checked(a, shape, dtype), dtype) for a in chunks)
-    leaves, skeleton = flatten(algorithm(*(Tiles.whole(a, structure) for a in given)))
-    return *leaves, skeleton
+    return stored(algorithm(*(Tiles.whole(a, structure) for a in given)))
 
 
-def _read(values: Any, origin: Any, *, reader: Reader, gate: Gate) -> Array:
+def _read(values: Any, origin: Any, *, label: str, reader: Reader, gate: Gate) -> Array:
     # Dask passes a list of the chunks along a label that the result lacks.
     while isinstance(values, list):
         values = values[0]
-    result = reader(F := unflatten(values[-1], values[:-1]))
+    F = unflatten(values[-1], values[:-1])
+    ready = isinstance(F, Results) and label in F.labels
+    result = F.arrays[F.labels.index(label)] if ready else reader(F)
     result = pblas.general(result)[0, 0] if isinstance(result, Tiles) else result
     return deliver(result, F.info, origin, gate=gate)
 
@@ -140,11 +150,11 @@ def _solve(
 
 
 def _factor_and_solve(
-    a: Array, b: Array, origin: Any, *, n: int, vector: bool, gate: Gate
+    a: Array, b: Array, origin: Any, *, n: int, vector: bool, gate: Gate, driver: Callable[..., Any]
 ) -> Array:
     checked(a, (n, n), gate.dtype)
     b, k = _columns(b, n, vector, gate)
-    x, info = gesv(a, fold(b, a.shape[:-2]), gate.dtype)
+    x, info = driver(a, fold(b, a.shape[:-2]), gate.dtype)
     return deliver_solution(x, info, origin, b.shape[:-2], k, gate=gate)
 
 

@@ -28,6 +28,8 @@ class Gate:
     dtype: np.dtype
     gpu: bool
     """Is the result a CuPy array?"""
+    subject: str = "matrix"
+    """What a message calls one member of the batch."""
 
 
 @kernel()
@@ -82,7 +84,8 @@ def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> A
     failed, codes = move(failed, gpu=False), move(info, gpu=False)
     places = np.argwhere(failed)[: errors.LISTED_FAILURES] + np.array(origin, int)
     first = codes[failed][: errors.LISTED_FAILURES]
-    raise errors.failure(list(map(tuple, places.tolist())), first, int(failed.sum()), gate.cause)
+    indices = list(map(tuple, places.tolist()))
+    raise errors.failure(indices, first, int(failed.sum()), gate.cause, gate.subject)
 
 
 def _is_blank(results: Array) -> bool:

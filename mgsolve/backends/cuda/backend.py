@@ -8,7 +8,8 @@ import cupy
 import numpy as np
 
 from mgsolve.backends.cuda.auxiliary import casts, copies, scaling, sums
-from mgsolve.backends.cuda.fused.dispatch import try_fused
+from mgsolve.backends.cuda.blocked import cholesky, sizes
+from mgsolve.backends.cuda.dispatch import try_fused
 from mgsolve.backends.cuda.gesv import gesv
 from mgsolve.backends.cuda.libraries import lu, products, qr, routines, spectral
 from mgsolve.backends.cuda.low_precision import fp16_gemm, panel_lu
@@ -88,7 +89,9 @@ class CudaBackend:
         return sums.column_sums(self._device, a, part, transpose=transpose)
 
     def potrf(self, a: Array, info: Array) -> None:
-        if a.size:
+        if sizes.is_stack(info.size, a.shape[-1]):
+            cholesky.potrf(self.resources, a, info)
+        elif a.size:
             routines.potrf(self.resources, Stack(a), info)
             # cuSOLVER may use the other triangle as workspace.
             copies.copy_into(self._device, a, a, "hermitian")

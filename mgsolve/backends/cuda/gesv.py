@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 from mgsolve.backends.cuda.auxiliary.copies import blank, copy_into
-from mgsolve.backends.cuda.auxiliary.scaling import rescale, scale_into_range
+from mgsolve.backends.cuda.auxiliary.scaling import rhs_in_range, scale_into_range
 from mgsolve.backends.cuda.libraries import lu
 from mgsolve.backends.cuda.runtime.memory import KEPT_BYTES
 from mgsolve.backends.cuda.runtime.resources import Resources
@@ -33,11 +33,9 @@ def gesv(resources: Resources, a: Array, b: Array, dtype: Any) -> tuple[Array, A
         lu.getrf(resources, Stack(factor), pivots, codes, keep_singular=False)
         lu.order_rows(device, order, pivots)
         copy_into(device, out, rhs, order=order)
-        own = scale_into_range(resources, columns := out.swapaxes(-1, -2)[..., None], "b")
-        trsm(resources, factor, out, unit=True)
-        trsm(resources, factor, out, lower=False)
-        rescale(device, out, scales, 1)
-        rescale(device, columns, own, -1)
+        with rhs_in_range(resources, out, scales):
+            trsm(resources, factor, out, unit=True)
+            trsm(resources, factor, out, lower=False)
     blank(device, x, info)
     x = x.swapaxes(-1, -2).reshape(*b.shape[:-2], k, n).swapaxes(-1, -2)
     return x, info.reshape(a.shape[:-2])

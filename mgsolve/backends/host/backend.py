@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
+from mgsolve.backends.host.dispatch import try_fused
+from mgsolve.backends.host.square_stacks import row_order
+from mgsolve.backends.host.triangular import trsm
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
 from mgsolve.backends.scaling import any_unsafe, safe_scales
 from mgsolve.errors import NOT_FINITE
+
+_SMALL_QR = 4096  # Up to this many entries, NumPy's copies cost less than a call for each matrix.
 
 
 class HostBackend:
@@ -27,7 +32,7 @@ class HostBackend:
         return "the host keeps none"
 
     def fused(self, routine: str, *arrays: Array, **options: Any) -> Any:
-        return None
+        return try_fused(routine, arrays, **options)
 
     def adopt(self, array: Array) -> Array:
         if not on_gpu(array):
@@ -135,7 +140,10 @@ class HostBackend:
 
     def geqrf(self, a: Array) -> Array:
         tau = np.empty((*a.shape[:-2], min(a.shape[-2:])), a.dtype)
-        if a.size:
+        if a.size and a.dtype.char in "dD" and a.size > a.shape[-2] * a.shape[-1] <= _SMALL_QR:
+            transposed, tau = np.linalg.qr(a, "raw")
+            a[...] = transposed.mT
+        elif a.size:
             geqrf, lwork = get_lapack_funcs("geqrf", dtype=a.dtype), 64 * a.shape[-1]
             for matrix, factors in zip(_writable(a), tau.reshape(-1, tau.shape[-1]), strict=True):
                 matrix[...], factors[...], _, _ = geqrf(matrix, lwork, overwrite_a=True)
@@ -172,12 +180,8 @@ class HostBackend:
         a[info != 0 if singular else info < 0] = np.nan * a.dtype.type(np.nan)
 
     def permutation(self, pivots: Array, m: int) -> Array:
-        count = math.prod(pivots.shape[:-1])
-        order = np.tile(np.arange(m, dtype=np.int32), (count, 1))
-        each = np.arange(count)
-        for k, other in enumerate(pivots.reshape(count, pivots.shape[-1]).T):
-            order[each, k], order[each, other] = order[each, other], order[each, k]
-        return order.reshape(*pivots.shape[:-1], m)
+        flat = pivots.reshape(math.prod(pivots.shape[:-1]), pivots.shape[-1])
+        return row_order(flat, m).reshape(*pivots.shape[:-1], m)
 
     def permute(self, a: Array, order: Array, dtype: Any = None, *, inverse: bool = False) -> Array:
         rows = np.argsort(order, axis=-1) if inverse else order
@@ -194,12 +198,7 @@ class HostBackend:
         trans: str = "N",
         unit: bool = False,
     ) -> None:
-        if b.size == 0:
-            return
-        trsm = get_blas_funcs("trsm", dtype=b.dtype)
-        options = side == "right", lower, "NTC".index(trans), unit
-        for triangle, matrix in zip(_readable(a), _writable(b), strict=True):
-            matrix[...] = trsm(1, triangle, matrix, *options, overwrite_b=True)
+        trsm(a, b, side=side, lower=lower, trans=trans, unit=unit)
 
     def gemm(
         self,

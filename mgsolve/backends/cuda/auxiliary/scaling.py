@@ -1,5 +1,7 @@
 """Scale whole matrices into the safe range and back, or scale their rows and columns."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -35,6 +37,16 @@ def rescale(device: Device, a: Array, shifts: Array, power: float, *, upper: boo
         x = Stack(a)
         arguments = x, shifts, x.count, x.m, x.n, round(2 * power), upper
         launch(device, "auxiliary/rescale.rescale", x.dtype, *arguments, items=x.count * x.n)
+
+
+@contextmanager
+def rhs_in_range(resources: Resources, b: Array, shifts: Array) -> Iterator[None]:
+    """Scale the columns of ``b`` around its solve with matrices that got these ``shifts``."""
+    columns = b.swapaxes(-1, -2)[..., None]
+    own = scale_into_range(resources, columns, "b")
+    yield
+    rescale(resources.device, b, shifts, 1)
+    rescale(resources.device, columns, own, -1)
 
 
 def scale(a: Array, rows: Array, columns: Array, dtype: Any) -> Array:

@@ -16,6 +16,15 @@ import numpy as np
 _LONGEST_SIDE = 512  # The templates' scaling leaves room for sums of this many squares.
 _BYTES_PER_THREAD = 2048  # At more, shared memory holds too few threads to keep the GPU busy.
 
+BUILT_ON = {
+    **dict.fromkeys(("potrf", "posv"), "cholesky"),
+    **dict.fromkeys(("lu", "inverse", "det"), "solve"),
+    **dict.fromkeys(("polar", "rank", "pinv_by_svd"), "svd"),
+    "pinv": "qr",
+    "hegv": "eigh",
+}
+"""The templates that have no rows of their own, and whose rows each of them takes."""
+
 
 class Shape(NamedTuple):
     """``team.cuh`` explains these, and ``panels.cuh`` and ``reflectors.cuh`` the ``blocking``."""
@@ -47,9 +56,10 @@ def fewest(routine: str, m: int, n: int) -> int:
 def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
     """Return the kernel's shape for m×n matrices, or None if the libraries should have them.
 
-    A rectangle counts as a square with as many entries, and an LU as a solve.
+    A rectangle counts as a square with as many entries.
     """
-    rows = table()["solve" if routine == "lu" else routine, dtype.name].items()
+    routine = BUILT_ON.get(routine, routine)
+    rows = table()[routine, dtype.name].items()
     shape = next((shape for size, shape in rows if m * n <= size**2), None)
     if shape is None or shape.team == 0 or max(m, n) > _LONGEST_SIDE:
         return None

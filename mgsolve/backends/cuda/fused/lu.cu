@@ -9,9 +9,7 @@ KERNEL(Space)
 void lu(i64 count, char* overflow, View input, T* factors, int* swaps, int* info, int* orders,
         double* norms) {
     Space::for_each_group(count, overflow, [&](const Space& space) {
-        space.each<N, N>(input, [&](const T& entry, int of, int i, int j) {
-            space.fetch(space.matrices(of)(i, j), entry);
-        });
+        space.fetch_all(input);
         finish_copies();
         const double norm =
             norms ? one_norm([&](int i, int j) { return space.matrices()(i, j); }) : 0;

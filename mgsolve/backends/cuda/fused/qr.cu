@@ -14,12 +14,11 @@ struct Steps {
 typedef Workspace<Rectangle, Steps> Space;
 
 // Without VECTORS, `q` gets the factors tau, and `r` is M×N, with the reflectors below R.
+// With them, `q` is null if only R is wanted.
 KERNEL(Space)
 void qr(i64 count, char* overflow, View input, T* q, View r, int* info) {
     Space::for_each_group(count, overflow, [&](const Space& space) {
-        space.each<M, N>(input, [&](const T& entry, int of, int i, int j) {
-            space.fetch(space.matrices(of)(i, j), entry);
-        });
+        space.fetch_all(input);
         finish_copies();
         Rectangle& a = space.matrices();
         Steps& steps = space.vectors();
@@ -57,6 +56,7 @@ void qr(i64 count, char* overflow, View input, T* q, View r, int* info) {
             else entry = VECTORS ? T(0) : x * own.reflectors[j].head;
         });
 
+        if (!q) return;
         if constexpr (VECTORS) {
             __syncthreads();
             accumulate<M, K, 0>(a, steps.reflectors);

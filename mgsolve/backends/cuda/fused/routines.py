@@ -1,9 +1,8 @@
 """Whole routines on stacks of small matrices, each in one launch of a kernel of our own.
 
 They read non-empty stacks in any layout, screen them, and write new C-ordered arrays, with NaN for
-the failed matrices. Each returns a tuple, or None if the libraries should have this stack; only
-``eigh`` passes some on to cuSOLVER itself. With ``kept``, a factorization also returns what a
-factor keeps for later.
+the failed matrices. Each returns a tuple, or None if the matrices are too large or too few. With
+``kept``, a factorization also returns what a factor keeps for later.
 """
 
 from typing import Any, get_args
@@ -14,7 +13,6 @@ import numpy as np
 from mgsolve.backends.cuda.auxiliary import casts
 from mgsolve.backends.cuda.fused import choices
 from mgsolve.backends.cuda.fused.teams import Kernel, kernel_for
-from mgsolve.backends.cuda.libraries import batched_eigh
 from mgsolve.backends.cuda.runtime.launch import launch
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack
@@ -24,6 +22,7 @@ Results = tuple[Array, ...] | None
 
 _TRIANGLES = get_args(Triangle)
 _MOST_RHS = 64  # A team takes its right-hand sides in turn, and the libraries side by side.
+_POLAR_ORDER = 64  # Above it the polar iteration is quicker than an SVD.
 
 
 def cholesky(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:
@@ -51,6 +50,32 @@ def solve(resources: Resources, a: Array, b: Array, *, dtype: np.dtype) -> Resul
     x, info = cupy.empty(b.shape, dtype), _each(a, np.int32)
     kernel(resources, info.size, _stack(a, dtype), _stack(b, dtype), Stack(x), b.shape[-1], info)
     return x, info
+
+
+def posv(resources: Resources, a: Array, b: Array, *, dtype: np.dtype, upper: bool) -> Results:
+    """Solve A x = b by a Cholesky factor that is not kept, and return x and info."""
+    if not (kernel := _solver(resources, "posv", a, b, dtype)):
+        return None
+    x, info, given = cupy.empty(b.shape, dtype), _each(a, np.int32), _stack(a, dtype)
+    operands = given.T if upper else given, _stack(b, dtype), Stack(x)
+    kernel(resources, info.size, *operands, b.shape[-1], info, upper)
+    return x, info
+
+
+def transposed_inverse(resources: Resources, a: Array, *, dtype: np.dtype) -> Results:
+    """Return A⁻ᵀ, as a view of the C-ordered A⁻¹, and info."""
+    if not (kernel := kernel_for(resources, "inverse", a, dtype)):
+        return None
+    x, info = _run(resources, kernel, a, dtype, cupy.empty(a.shape, dtype), _each(a, np.int32))
+    return x.swapaxes(-1, -2), info
+
+
+def det(resources: Resources, a: Array, *, dtype: np.dtype, logarithm: bool = False) -> Results:
+    """Return the determinant, or its sign and the ``logarithm`` of its magnitude, and info."""
+    if not (kernel := kernel_for(resources, "det", a, dtype)):
+        return None
+    logarithms = _each(a, dtype.char.lower()) if logarithm else None
+    return _run(resources, kernel, a, dtype, _each(a, dtype), logarithms, _each(a, np.int32))
 
 
 def substitute(
@@ -99,14 +124,16 @@ def determinant(
     return (result,)
 
 
-def qr(resources: Resources, a: Array, *, dtype: np.dtype) -> Results:
-    """Factor A = Q R, and return the reduced Q and R, and info."""
-    if not (kernel := kernel_for(resources, "qr", a, dtype, VECTORS=True)):
-        return None
+def qr(resources: Resources, a: Array, *, dtype: np.dtype, mode: str = "reduced") -> Results:
+    """Factor A = Q R, and return the reduced Q and R, or for the ``mode`` "r" just R, and info."""
     m, n = a.shape[-2:]
-    q, r, info = _each(a, dtype, m, min(m, n)), _each(a, dtype, min(m, n), n), _each(a, np.int32)
+    reduced = mode in ("reduced", "r") or (mode == "complete" and m <= n)
+    if not (reduced and (kernel := kernel_for(resources, "qr", a, dtype, VECTORS=True))):
+        return None
+    q = None if mode == "r" else _each(a, dtype, m, min(m, n))
+    r, info = _each(a, dtype, min(m, n), n), _each(a, np.int32)
     kernel(resources, info.size, _stack(a, dtype), q, Stack(r), info)
-    return q, r, info
+    return (r, info) if q is None else (q, r, info)
 
 
 def geqrf(resources: Resources, a: Array, tau: Array) -> Results:
@@ -121,7 +148,7 @@ def geqrf(resources: Resources, a: Array, tau: Array) -> Results:
 def eigh(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True) -> Results:
     """Return the eigenvalues w, the eigenvectors V and info. Without ``vectors``, V is 0×0."""
     if not (kernel := kernel_for(resources, "eigh", a, dtype, VECTORS=vectors)):
-        return batched_eigh.solve(resources, a, dtype, vectors)
+        return None
     n = a.shape[-1]
     w, v = _each(a, dtype.char.lower(), n), _each(a, dtype, n * vectors, n * vectors)
     return _run(resources, kernel, a, dtype, w, v, _each(a, np.int32))
@@ -144,6 +171,53 @@ def svd(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True
     return _run(resources, kernel, a, dtype, u, s, vh, _each(a, np.int32))
 
 
+def hegv(resources: Resources, a: Array, b: Array, *, dtype: np.dtype, vectors: bool) -> Results:
+    """Return what ``eigh`` does, for A V = B V diag(w) with a positive definite B."""
+    if not (kernel := kernel_for(resources, "hegv", a, dtype, VECTORS=vectors)):
+        return None
+    n, info = a.shape[-1], _each(a, np.int32)
+    w, v = _each(a, dtype.char.lower(), n), _each(a, dtype, n * vectors, n * vectors)
+    kernel(resources, info.size, _stack(a, dtype), _stack(b, dtype), w, v, info)
+    return w, v, info
+
+
+def rank(
+    resources: Resources, a: Array, *, dtype: np.dtype, bound: float, relative: bool
+) -> Results:
+    """Count the singular values above ``bound``, of matrices that are not wide, and give info."""
+    if not (kernel := kernel_for(resources, "rank", a, dtype)):
+        return None
+    ranks, info = _each(a, np.int64), _each(a, np.int32)
+    kernel(resources, info.size, _stack(a, dtype), ranks, info, float(bound), relative)
+    return ranks, info
+
+
+def polar(resources: Resources, a: Array, *, dtype: np.dtype, left: bool) -> Results:
+    """Return U, the n×n P with A = U P or for a square on the ``left`` A = P U, and info."""
+    m, n = a.shape[-2:]
+    if n > _POLAR_ORDER or not (kernel := kernel_for(resources, "polar", a, dtype, LEFT_SIDE=left)):
+        return None
+    results = _each(a, dtype, m, n), _each(a, dtype, n, n), _each(a, np.int32)
+    return _run(resources, kernel, a, dtype, *results)
+
+
+def pinv_adjoint(resources: Resources, a: Array, *, dtype: np.dtype, rcond: float) -> Results:
+    """Return (A⁺)ᴴ and info, for matrices that are not wide."""
+    if not (
+        choices.choose("svd", dtype, *a.shape[-2:])
+        and (by_qr := kernel_for(resources, "pinv", a, dtype))
+    ):
+        return None
+    x, info, doubts = cupy.empty(a.shape, dtype), _each(a, np.int32), _each(a, np.int8)
+    arguments = info.size, _stack(a, dtype), x, info, doubts, float(rcond)
+    by_qr(resources, *arguments)
+    if doubts.any():
+        by_svd = kernel_for(resources, "pinv_by_svd", a, dtype)
+        assert by_svd
+        by_svd(resources, *arguments)
+    return x, info
+
+
 def _solver(resources: Resources, name: str, a: Array, b: Array, dtype: np.dtype) -> Kernel | None:
     n, k = b.shape[-2:]
     if a.shape[:-2] != b.shape[:-2] or k > max(n, _MOST_RHS):
@@ -153,7 +227,7 @@ def _solver(resources: Resources, name: str, a: Array, b: Array, dtype: np.dtype
 
 def _run(
     resources: Resources, kernel: Kernel, a: Array, dtype: np.dtype, *results: Array
-) -> Results:
+) -> tuple[Array, ...]:
     stack = _stack(a, dtype)
     kernel(resources, stack.count, stack, *results)
     return tuple(x for x in results if x is not None)

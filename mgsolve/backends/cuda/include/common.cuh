@@ -7,6 +7,10 @@ typedef long long i64;
 constexpr int NOT_FINITE = -1;
 constexpr unsigned WARP = 0xffffffff;  // all of its threads
 
+constexpr int smaller(int x, int y) { return x < y ? x : y; }
+constexpr int larger(int x, int y) { return x < y ? y : x; }
+constexpr int parts(int x, int size) { return (x + size - 1) / size; }
+
 // What is read of a matrix, in the order of the back-end protocol's Part.
 enum Part { FULL, LOWER, STRICT, HERMITIAN, UNIT };
 
@@ -38,6 +42,14 @@ template <class A> T hermitian(A& a, int i, int j) {
 template <class V> V opposite(V x, int distance) { return __shfl_xor_sync(WARP, x, distance); }
 template <class R> complex<R> opposite(complex<R> x, int distance) {
     return {opposite(x.re, distance), opposite(x.im, distance)};
+}
+
+// The value of one thread among each COUNT neighbouring lanes.
+template <int COUNT = 32, class V> V from_lane(V x, int lane) {
+    return __shfl_sync(WARP, x, lane, COUNT);
+}
+template <int COUNT = 32, class R> complex<R> from_lane(complex<R> x, int lane) {
+    return {from_lane<COUNT>(x.re, lane), from_lane<COUNT>(x.im, lane)};
 }
 
 // Join the values of each COUNT neighbouring lanes. All of them get the same result.

@@ -2,6 +2,7 @@
 
 #include "divisor.cuh"
 #include "panels.cuh"
+#include "pivot_search.cuh"
 #include "screen.cuh"
 
 typedef Matrix<N, PADDED> Square;
@@ -16,35 +17,9 @@ struct Pivoting {
     short shift;  // The matrix was multiplied by 2 ^ shift to bring it into the safe range.
 };
 
-// The largest size wins, and among equals the highest row. Sizes compare as their bits do.
-struct Candidate {
-    unsigned high, low;
-    int row;
-
-    static Candidate of(Real size, int row) {
-        size = fmax(size, Real(0));
-        if constexpr (IS_SINGLE) return {(unsigned)__float_as_int(size), 0, row};
-        else return {(unsigned)__double2hiint(size), (unsigned)__double2loint(size), row};
-    }
-    static Candidate better(Candidate x, Candidate y) {
-        const i64 lead = ((i64)x.high << 32 | x.low) - ((i64)y.high << 32 | y.low);
-        return lead > 0 || (lead == 0 && x.row < y.row) ? x : y;
-    }
-};
-
-unsigned largest_of_lanes(unsigned x) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (LANES == 32) return __reduce_max_sync(WARP, x);
-#endif
-    return across_lanes<LANES>(x, Larger());
-}
-
 int best_row(Candidate own) {
-    Candidate best;
-    best.high = largest_of_lanes(own.high);
-    best.low = IS_SINGLE ? 0 : largest_of_lanes(own.high == best.high ? own.low : 0);
-    best.row = N - largest_of_lanes(own.high == best.high && own.low == best.low ? N - own.row : 0);
-    return across_warps(best, [](Candidate x, Candidate y) { return Candidate::better(x, y); }).row;
+    const auto better = [](Candidate x, Candidate y) { return Candidate::better(x, y); };
+    return across_warps(best_of_lanes<LANES>(own, N), better).row;
 }
 
 // A member's rows of one panel. They stay in their registers: a swap exchanges their positions.

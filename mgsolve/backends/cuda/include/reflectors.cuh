@@ -88,3 +88,18 @@ template <int ROWS, int COLUMNS, int FIRST, class A> void accumulate(A& a, const
         sync_team();
     }
 }
+
+// Screen and scale the matrix, of which `entry` gives the entries and `a` gets them. One that is
+// not finite becomes zero, since an iteration on it might never end.
+template <class A, class Entry, class Notes> void normalize(A& a, Entry entry, Notes& notes) {
+    const int exponent = largest_exponent(entry);
+    const bool finite = exponent != NO_EXPONENT;
+    const Scale scale = to_top(exponent);
+    sync_team();
+    FOR_EACH_MEMBER(j, 0, N)
+        in_batches<BATCH, UNROLL>(
+            0, M, [&](int i) { return entry(i, j); },
+            [&](int i, T x, int) { a(i, j) = finite ? scale(x) : T(0); });
+    if (member() == 0) notes.exponent = exponent, notes.code = finite ? 0 : NOT_FINITE;
+    sync_team();
+}

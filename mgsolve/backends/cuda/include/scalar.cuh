@@ -61,6 +61,12 @@ double magnitude(T x) {
 // The size by which LAPACK chooses a pivot.
 Real pivot_size(T x) { return IS_COMPLEX ? fabs(real_of(x)) + fabs(imag_of(x)) : fabs(real_of(x)); }
 
+// A number from its two parts. A real E drops the second.
+template <class E> E from_parts(Real re, Real im) {
+    if constexpr (sizeof(E) > sizeof(Real)) return E(re, im);
+    else return re;
+}
+
 // NaN, in both parts if E has two.
 template <class E> E missing() { return E(Real(__int_as_float(0x7fffffff))) * E(Real(1)); }
 

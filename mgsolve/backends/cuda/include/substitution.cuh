@@ -1,6 +1,7 @@
 // Triangular solves, for WIDTH right-hand sides at a time.
 
 #include "divisor.cuh"
+#include "safe_range.cuh"
 #include "team.cuh"
 
 typedef Matrix<N, WIDTH> RightHandSides;
@@ -94,4 +95,40 @@ void solve_columns(const Space& space, View b, View x, int k, Prepare prepare, S
         __syncthreads();
         fetch(min(k, WIDTH));
     }
+}
+
+// If the matrix was scaled, bring each right-hand side into the safe range too. Two bits for each
+// say whether it rose or fell. Inlined, this rare step would cost the kernel registers.
+template <class Vectors> __noinline__ unsigned scale_rhs(Vectors& own) {
+    unsigned moves = 0;
+#pragma unroll 1
+    for (int c = 0; c < WIDTH; ++c) {
+        Exponents found;
+#pragma unroll 1
+        for (int i = member(); i < (own.shift ? N : 0); i += TEAM) found.include(own.rhs(i, c));
+        found.join([](int x) { return across_team(x, Larger()); });
+#pragma unroll 1
+        for (int i = member(); i < N; i += TEAM)
+            own.rhs(i, c) = own.rhs(i, c) * power_of_two(found.shift());
+        moves |= (found.shift() > 0 ? 1 : found.shift() < 0 ? 2 : 0) << 2 * c;
+    }
+    sync_team();
+    return moves;
+}
+
+// Undo that on the solution, and also the matrix's shift.
+template <class Vectors> void scale_solution(Vectors& own, unsigned moves) {
+#pragma unroll 1
+    for (int at = member(); at < N * WIDTH; at += TEAM) {
+        const int i = at % N, c = at / N, move = moves >> 2 * c & 3;
+        const int shift = move == 1 ? 2 * MARGIN : move ? -MARGIN : 0;
+        own.rhs(i, c) = own.rhs(i, c) * power_of_two(own.shift - shift);
+    }
+}
+
+// Call solve() on `own.rhs`, for a matrix that was multiplied by 2 ^ own.shift.
+template <class Vectors, class Solve> void solve_scaled(Vectors& own, Solve solve) {
+    const unsigned moves = in_any_team(own.shift) ? scale_rhs(own) : 0;
+    solve();
+    if (in_any_team(own.shift)) scale_solution(own, moves);
 }

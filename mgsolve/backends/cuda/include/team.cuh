@@ -5,14 +5,10 @@
 // workspace, the teams factor them there, and the block writes the results. So each entry is read
 // once and written once, by coalesced accesses, whatever the team.
 
-#include "common.cuh"
+#include "async_copy.cuh"
 
 constexpr int TEAMS = THREADS / TEAM, LANES = TEAM < 32 ? TEAM : 32;
 static_assert(THREADS % 32 == 0 && (TEAM > 32 ? TEAMS == 1 : 32 % TEAM == 0));
-
-constexpr int smaller(int x, int y) { return x < y ? x : y; }
-constexpr int larger(int x, int y) { return x < y ? y : x; }
-constexpr int parts(int x, int size) { return (x + size - 1) / size; }
 
 int member() { return threadIdx.x % TEAM; }
 int team() { return TEAMS == 1 ? 0 : threadIdx.x / TEAM; }
@@ -63,29 +59,6 @@ template <int ROWS, int COLUMNS, bool ROW_MAJOR = false> struct Matrix {
 
     T& operator()(int i, int j) { return entries[ROW_MAJOR ? i * STRIDE + j : j * STRIDE + i]; }
 };
-
-// Start copying an entry to the workspace, past the registers where the GPU can.
-template <bool SHARED> void start_copy(T& to, const T& from) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (SHARED) {
-        const unsigned address = __cvta_generic_to_shared(&to);
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(&from),
-                     "n"(sizeof(T)));
-        return;
-    }
-#endif
-    const Real* given = reinterpret_cast<const Real*>(&from);
-    if constexpr (IS_COMPLEX)
-        reinterpret_cast<complex<Real>&>(to) = {__ldg(given), __ldg(given + 1)};
-    else to = __ldg(given);
-}
-
-void finish_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-    __syncthreads();
-}
 
 // A block's workspace. Each team's Vectors are in shared memory. So are its Matrices if they fit in
 // SHARED_BYTES, and otherwise they are in `overflow`, which mostly stays in the caches.
@@ -159,6 +132,12 @@ template <class Matrices, class Vectors> struct Workspace {
     }
 
     static void fetch(T& to, const T& from) { start_copy<SHARED>(to, from); }
+
+    // Start copying all of this block's matrices, where Matrices is just one of them.
+    void fetch_all(const View& input) const {
+        each<M, N>(input,
+                   [&](const T& entry, int of, int i, int j) { fetch(matrices(of)(i, j), entry); });
+    }
 
     // Store one value for this team's matrix, unless `values` is null.
     template <class E> void report(E* values, E value) const {

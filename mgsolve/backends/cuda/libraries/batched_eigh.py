@@ -7,7 +7,6 @@ import numpy as np
 
 from mgsolve.backends.cuda.auxiliary import casts
 from mgsolve.backends.cuda.libraries import routines, safeguard
-from mgsolve.backends.cuda.runtime import streams
 from mgsolve.backends.cuda.runtime.bindings import DATA_TYPE, call, cublas, cusolverDn
 from mgsolve.backends.cuda.runtime.launch import block_size, launch
 from mgsolve.backends.cuda.runtime.resources import Resources
@@ -20,25 +19,21 @@ _MEMORY_SHARE = 1 / 16
 
 
 def solve(
-    resources: Resources, a: Array, dtype: np.dtype, vectors: bool
+    resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True
 ) -> tuple[Array, ...] | None:
     """Return w, V and info, or None if the matrices are too few or too large for the routine."""
     n, batch = a.shape[-1], a.shape[:-2]
     fits = _shared_bytes(n, dtype) + 1024 <= resources.device.shared_memory_per_block
     if not (fits and routines.is_batch(a.size // n**2, n * n)):
         return None
-
-    def batched_eigh() -> tuple[Array, ...]:
-        flat = casts.cast(a, dtype).reshape(-1, n, n)
-        w, v, info, failures = _attempt(resources, flat, vectors, again=False)
-        if failures:
-            doubtful = cupy.flatnonzero(info > 0)
-            better = _attempt(resources, flat[doubtful], vectors, again=True)
-            w[doubtful], v[doubtful], info[doubtful], _ = better
-        v = v.reshape(batch + v.shape[1:]).swapaxes(-1, -2)
-        return w.reshape(*batch, n), v, info.reshape(batch)
-
-    return streams.run(resources, batched_eigh, wait=False)
+    flat = casts.cast(a, dtype).reshape(-1, n, n)
+    w, v, info, failures = _attempt(resources, flat, vectors, again=False)
+    if failures:
+        doubtful = cupy.flatnonzero(info > 0)
+        better = _attempt(resources, flat[doubtful], vectors, again=True)
+        w[doubtful], v[doubtful], info[doubtful], _ = better
+    v = v.reshape(batch + v.shape[1:]).swapaxes(-1, -2)
+    return w.reshape(*batch, n), v, info.reshape(batch)
 
 
 def _attempt(resources: Resources, a: Array, vectors: bool, again: bool) -> tuple[Any, ...]:

@@ -13,6 +13,7 @@ from mgsolve.backends.cuda.runtime.driver import Device
 from mgsolve.backends.cuda.runtime.stack import Stack
 
 _WAVES = 16
+_STATIC_BYTES = 1024
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # of cuda.h's CUfunction_attribute
 
 
@@ -34,9 +35,15 @@ class Function:
 
 
 @functools.cache
-def _kernel(name: str, dtype: np.dtype, ordinal: int, **constants: int) -> Function:
+def _kernel(name: str, dtype: np.dtype, ordinal: int, roomy: bool, **constants: int) -> Function:
     template, function = name.split(".")
-    return Function(module(template, dtype, ordinal, **constants), function)
+    shared = most_shared(driver.gpus()[ordinal]) * roomy
+    return Function(module(template, dtype, ordinal, **constants), function, shared)
+
+
+def most_shared(device: Device) -> int:
+    """Say how much shared memory a launch may ask for, beside the little that a kernel declares."""
+    return device.shared_memory_per_block_optin - _STATIC_BYTES
 
 
 def most_blocks(device: Device, threads: int) -> int:
@@ -80,7 +87,8 @@ def launch(
         return
     threads = threads or block_size(device)
     blocks = min(-(-items // (per_block or threads)), most_blocks(device, threads))
-    kernel = guarded(name, lambda: _kernel(name, dtype, device.ordinal, **constants))
+    roomy = shared + _STATIC_BYTES > device.shared_memory_per_block
+    kernel = guarded(name, lambda: _kernel(name, dtype, device.ordinal, roomy, **constants))
     start(
         device, kernel, blocks, threads, shared, cupy.cuda.get_current_stream(), arguments, together
     )
@@ -104,6 +112,8 @@ def start(
     for x in arguments:
         if isinstance(x, Stack):
             words += x.ptr, x.step, x.down, x.across
+        elif isinstance(x, float):
+            words += struct.unpack("q", struct.pack("d", x))
         else:
             words.append(x.data.ptr if isinstance(x, cupy.ndarray) else x or 0)
     data = struct.pack(f"{len(words)}q", *words)

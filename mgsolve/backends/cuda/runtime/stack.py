@@ -1,5 +1,7 @@
 """A CuPy array of shape (..., m, n), as the address and strides that CUDA routines take."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from typing import Any
@@ -41,6 +43,34 @@ class Stack:
 
     def address(self, index: int) -> int:
         return self.ptr + index * self.step * self.dtype.itemsize
+
+    def __getitem__(self, index: tuple[slice, slice]) -> Stack:
+        """A block of each matrix. This and the other views are quicker to make than CuPy's."""
+        (top, bottom, _), (left, right, _) = index[0].indices(self.m), index[1].indices(self.n)
+        first = top * self.down + left * self.across
+        return self._view(first, bottom - top, right - left, self.down, self.across)
+
+    @property
+    def T(self) -> Stack:
+        return self._view(0, self.n, self.m, self.across, self.down)
+
+    def flipped(self, columns: bool) -> Stack:
+        """The matrices with their rows in reverse order, and their ``columns`` too if wanted."""
+        first = (self.m - 1) * self.down + columns * (self.n - 1) * self.across
+        return self._view(first, self.m, self.n, -self.down, (1 - 2 * columns) * self.across)
+
+    def _view(self, first: int, m: int, n: int, down: int, across: int) -> Stack:
+        """Its ``array`` is still the whole one, which it keeps alive."""
+        view = object.__new__(Stack)
+        view.array, view.dtype, view.count, view.step = (
+            self.array,
+            self.dtype,
+            self.count,
+            self.step,
+        )
+        view.ptr = self.ptr + first * self.dtype.itemsize
+        view.m, view.n, view.down, view.across = m, n, down, across
+        return view
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> Array:

@@ -1,0 +1,25 @@
+"""Which stacks the blocked algorithms take, and how they cut them up."""
+
+from collections.abc import Iterator
+
+from mgsolve.backends.cuda.runtime.driver import Device
+
+_MEMORY_SHARE = 1 / 32  # of the GPU's memory, for the workspace of one slice
+_SMALLEST = 33  # A smaller matrix is for the fused kernels, or not worth compiling for.
+
+
+def is_stack(count: int, n: int) -> bool:
+    """Are there enough matrices of this order? A library's call on each is quicker for a few."""
+    return n >= _SMALLEST and count >= max(4, n // 512)
+
+
+def slices(device: Device, count: int, each_bytes: int) -> Iterator[slice]:
+    """Cut a stack into equal slices whose workspace, of ``each_bytes`` for a matrix, is bounded."""
+    most = max(int(_MEMORY_SHARE * device.total_memory) // each_bytes, 1)
+    length = -(-count // -(-count // most))
+    return (slice(first, first + length) for first in range(0, count, length))
+
+
+def half(n: int, unit: int) -> int:
+    """Where to split n, which exceeds ``unit``: at a multiple of it near the middle."""
+    return -(-n // (2 * unit)) * unit

@@ -12,7 +12,6 @@
 enum Output { TRIANGLES, SOLUTION, ERRORS, COVARIANCE };
 
 constexpr int COLUMNS = parts(N + 1, TEAM), LAST = N / TEAM;  // b is some member's LAST column
-constexpr int STEPS_AT_ONCE = TEAM == 1 ? N : 1;              // That keeps R in registers.
 
 // A column with fewer squares is dropped, which is harmless while the whole is within these bounds.
 constexpr double NEGLIGIBLE = 0x1p-960, LEAST = 0x1p-600, MOST = 0x1p600;
@@ -39,9 +38,8 @@ struct Triangle {
 
     __forceinline__ void fold(T (&x)[COLUMNS][HEIGHT]) {
         FOR_EACH_OWN_COLUMN(c, 0) {
-#pragma unroll 1
-            for (int owner = 0; owner < smaller(TEAM, N - c * TEAM); ++owner) {
-                const int k = c * TEAM + (TEAM == 1 ? 0 : owner);
+            UNROLLED_IF_ALONE for (int owner = 0; owner < smaller(TEAM, N - c * TEAM); ++owner) {
+                const int k = c * TEAM + owner;
                 T u[HEIGHT];
                 Real sums[2] = {0, 0};
                 FOR_EACH_ROW(i) sums[i % 2] += squared(u[i] = from_member(x[c][i], owner));
@@ -77,32 +75,27 @@ struct Triangle {
     }
     __forceinline__ Real size() const {
         Real sum = 0;
-#pragma unroll STEPS_AT_ONCE
-        for (int i = 0; i < N; ++i) sum += row_squares(i);
+        UNROLLED_IF_ALONE for (int i = 0; i < N; ++i) sum += row_squares(i);
         return sum;
     }
 
     // Overwrite z with R⁻¹ z by substitution, and R with its inverse.
     __forceinline__ void solve_and_invert() {
         const bool has_z = column(LAST) == N;
-#pragma unroll STEPS_AT_ONCE
-        for (int k = N - 1; k >= 0; --k) {
+        UNROLLED_IF_ALONE for (int k = N - 1; k >= 0; --k) {
             const T x = r[LAST][k] / real_of(at(k, k));
-#pragma unroll STEPS_AT_ONCE
-            for (int i = 0; i < k; ++i) {
+            UNROLLED_IF_ALONE for (int i = 0; i < k; ++i) {
                 const T y = add_product(r[LAST][i], -at(i, k), x);
                 if (has_z) r[LAST][i] = y;
             }
             if (has_z) r[LAST][k] = x;
         }
-#pragma unroll STEPS_AT_ONCE
-        for (int k = 0; k < N; ++k) {
+        UNROLLED_IF_ALONE for (int k = 0; k < N; ++k) {
             const Real inverse = reciprocal(real_of(at(k, k)));
             FOR_EACH_OWN_COLUMN(c, 0)
                 if (k <= column(c) && column(c) < N)
                     r[c][k] = column(c) == k ? T(inverse) : r[c][k] * inverse;
-#pragma unroll STEPS_AT_ONCE
-            for (int i = 0; i < k; ++i) {
+            UNROLLED_IF_ALONE for (int i = 0; i < k; ++i) {
                 const T above = -at(i, k);
                 FOR_EACH_OWN_COLUMN(c, 0)
                     if (k <= column(c) && column(c) < N)
@@ -193,8 +186,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             T* out = first + index * (N + 1) * (N + 1);
             FOR_EACH_OWN_COLUMN(c, 0) {
                 if (wanted >= total || column(c) > N) continue;
-#pragma unroll STEPS_AT_ONCE
-                for (int i = 0; i < N; ++i) out[i * (N + 1) + column(c)] = triangle.r[c][i];
+                UNROLLED_IF_ALONE for (int i = 0; i < N; ++i) out[i * (N + 1) + column(c)] = triangle.r[c][i];
                 out[N * (N + 1) + column(c)] = T(column(c) == N ? sqrt(squares) : 0);
                 if (column(c) == 0 && !(in_range || empty)) out[0] = missing<T>();
             }
@@ -212,8 +204,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         if (stores) ranks[index] = empty ? 0 : sure ? N : -1;
         if (stores && OUTPUT != COVARIANCE) residuals[index] = empty ? nothing : squares;
         if (stores && counts) counts[index] = observations;
-#pragma unroll STEPS_AT_ONCE
-        for (int i = 0; i < N; ++i) {
+        UNROLLED_IF_ALONE for (int i = 0; i < N; ++i) {
             if (stores && OUTPUT != COVARIANCE)
                 first[place(i, N)] = empty ? from_parts<T>(nothing, nothing) : triangle.r[LAST][i];
             if constexpr (OUTPUT == ERRORS) {
@@ -221,8 +212,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                 if (stores) errors[place(i, N)] = error;
             }
             if constexpr (OUTPUT == COVARIANCE) {
-#pragma unroll STEPS_AT_ONCE
-                for (int other = 0; other <= i; ++other) {
+                UNROLLED_IF_ALONE for (int other = 0; other <= i; ++other) {
                     const T sum = triangle.over_columns(i, [&](int c) {
                         return triangle.r[c][i] * conjugate(triangle.r[c][other]);
                     });

@@ -78,6 +78,13 @@ struct Larger {
     template <class V> V operator()(V x, V y) const { return max(x, y); }
 };
 
+// Once unrolled, the loops of a team of one have fixed indices, and its matrix stays in registers.
+#if TEAM == 1
+#define UNROLLED_IF_ALONE _Pragma("unroll")
+#else
+#define UNROLLED_IF_ALONE _Pragma("unroll 1")
+#endif
+
 #define FOR_EACH_BLOCK(index, count) \
     for (i64 index = blockIdx.x; index < (count); index += gridDim.x)
 #define FOR_EACH_THREAD(index, count)                                             \

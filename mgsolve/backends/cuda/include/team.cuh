@@ -13,13 +13,6 @@ static_assert(THREADS % 32 == 0 && (TEAM > 32 ? TEAMS == 1 : 32 % TEAM == 0));
 int member() { return threadIdx.x % TEAM; }
 int team() { return TEAMS == 1 ? 0 : threadIdx.x / TEAM; }
 
-// Once unrolled, the loops of a team of one have fixed indices, and its matrix stays in registers.
-#if TEAM == 1
-#define UNROLLED_IF_ALONE _Pragma("unroll")
-#else
-#define UNROLLED_IF_ALONE _Pragma("unroll 1")
-#endif
-
 #define FOR_EACH_MEMBER(i, start, stop) \
     UNROLLED_IF_ALONE for (int i = (start) + member(); i < (stop); i += TEAM)
 

@@ -60,18 +60,13 @@ def is_right(job, a, b, found):
     sample = cupy.linspace(0, len(a) - 1, 4).astype(int)
     a, b, n = a[sample], b[sample], a.shape[-1]
     found = [x[sample] for x in (found if job == "slogdet" else [found])]
-    if job == "slogdet":
-        wanted = cupy.linalg.slogdet(a.astype(complex))[1]
-        return cupy.allclose(found[1], wanted, atol=1e4 * n * np.finfo(a.dtype).eps)
+    if job in ("slogdet", "cholesky"):
+        return check("det" if job == "slogdet" else job, [a], found) < 1
     if job == "inv":  # LAPACK's ratio has a further n in its divisor.
         eye = cupy.broadcast_to(cupy.eye(n), a.shape)
         return check("solve", (adjoint(a), eye), [adjoint(found[0])]) < n
-    # LAPACK's own solves pass its limit from about n = 1,000 on.
-    return (
-        check("cholesky", [a], found) < 1
-        if job == "cholesky"
-        else check("solve", (a, b), found) < max(1, n / 256)
-    )
+    # LAPACK's own solves exceed its limit from about n = 1,000 on.
+    return check("solve", (a, b), found) < max(1, n / 256)
 
 
 def measure(job, n, dtype, gigabytes):
@@ -104,9 +99,8 @@ def main():
                 f"{dtype} {job} {n}: {1e3 * ours:.1f} {1e3 * theirs:.1f} {ratios[-1]:.2f}",
                 flush=True,
             )
-        print(
-            f"{dtype}: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"{dtype}: geometric mean {mean:.2f}, least {min(ratios):.2f}")
         free_memory()
 
 

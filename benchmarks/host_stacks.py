@@ -12,8 +12,8 @@ import numpy as np
 import mgsolve as mg
 from benchmarks.common import timed
 
-PLAIN = "cholesky inv det slogdet qr eigh eigvalsh svd svdvals pinv matrix_rank".split()
-JOBS = {name: (getattr(mg, name), getattr(np.linalg, name)) for name in PLAIN}
+PLAIN = "cholesky", "inv", "det", "slogdet", "qr", "eigh", "eigvalsh", "svd", "svdvals", "pinv"
+JOBS = {name: (getattr(mg, name), getattr(np.linalg, name)) for name in (*PLAIN, "matrix_rank")}
 JOBS |= {
     "solve": tuple(lambda a, x=x: x.solve(a, np.ones(a.shape[-1])) for x in (mg, np.linalg)),
     "solve, pos": (

@@ -18,7 +18,7 @@ STACKS = (40, 4, 2**21), (365, 8, 2**18), (100, 20, 2**17)
 
 
 def masked_normal_equations(a, b):
-    """Each column's Gram matrix is one row of a product with the mask, which is the quickest way."""
+    """The quickest way: each column's Gram matrix is one row of a product with the mask."""
     (m, n), seen = a.shape, ~b.isnan()
     outer = (a[:, :, None] * a[:, None, :]).reshape(m, n * n)
     grams = (seen.to(a.dtype).T @ outer).reshape(-1, n, n)

@@ -46,7 +46,13 @@ def check(routine, given, results):
     def norm(x):
         return abs(x).sum(1).max(1)
 
-    if b:
+    if routine == "det":
+        ratios = [
+            abs(found[1] - cupy.linalg.slogdet(a)[1])
+            / (norm(a) * norm(cupy.linalg.inv(a)))
+            / (n * eps)
+        ]
+    elif b:
         ratios = [norm(b[0] - a @ found[0]) / norm(a) / norm(found[0]) / eps]
     else:
         match routine, found:

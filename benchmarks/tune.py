@@ -1,4 +1,4 @@
-"""Time the fused kernels in several shapes, and the libraries, and write the table of the fastest.
+"""Time the fused kernels in several shapes, and the other ways, and write the table of the best.
 
 python -m benchmarks.tune --output mgsolve/backends/cuda/fused/choices.csv
 """
@@ -19,7 +19,6 @@ from mgsolve.backends.cuda.fused import choices
 from mgsolve.backends.cuda.fused.choices import Shape
 from mgsolve.backends.cuda.runtime import compiler
 
-SIZES = 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256
 DTYPES = "float32", "float64", "complex64", "complex128"
 LIBRARY = Shape(0, 0, 0)
 SHARED_BYTES = 220_000  # about what a block can have on the GPUs that the table is for
@@ -34,9 +33,9 @@ def candidates(routine, dtype, n):
     shapes = [Shape(1, 128 if n <= 4 else 32, n)] if n * n * words <= 144 and n <= 8 else []
     for team in teams:
         threads, rows = max(team, 64) if team != 32 or n <= 32 else 32, -(-n // team)
-        if routine in ("cholesky", "solve"):
+        if routine in ("cholesky", "solve", "det"):
             widths = {min(n, x) for x in ((8, 16, 32) if rows == 1 else (8, 16))}
-            if routine == "solve":  # Its wider panels take more than five seconds to compile.
+            if routine != "cholesky":  # Wider panels take more than five seconds to compile.
                 most = 16 if "complex" in dtype else 32
                 widths = {x for x in widths if rows * x <= most and (x < 32 or n <= 32)}
             shapes += [Shape(team, threads, x) for x in sorted(widths) if rows * x * words <= 64]
@@ -46,12 +45,17 @@ def candidates(routine, dtype, n):
         else:
             unrolled = n <= 8 or (routine == "qr" and n * words <= 32 and n <= 16)
             shapes += [Shape(team, threads, n if unrolled else 4 if n <= 32 else 8)]
+    if routine == "det" and 6 <= n <= 40:  # Few threads, each with many rows, are often best.
+        for team, width in itertools.product((2, 4, 8, 16, 32), (n, -(-n // 4) * 2, 4)):
+            rows = -(-n // team)
+            if (team < n or n >= 28) and rows <= 5 and rows * width * words <= 128:
+                shapes.append(Shape(team, 64, width))
     if routine == "solve" and n == 8:
         shapes += [Shape(2, 32, 8), Shape(2, 128, 8), Shape(2, 64, 4)] * (words <= 2)
     if 4 * words * n * n * (1 + (routine == "svd")) > SHARED_BYTES:
         residents = (2, 4) if routine == "svd" else (1, 2, 4) if full <= 128 else (1, 2)
         return [x._replace(resident=k) for x in shapes if x.team == full for k in residents]
-    return shapes
+    return list(dict.fromkeys(shapes))
 
 
 def build(routine, dtype, n, shape, capability, shared_bytes):
@@ -70,6 +74,10 @@ def substitute(lower, b):
     return *backend.run(lambda: solve_cholesky(factor, [b]), wait=False), None
 
 
+def det(a):
+    return select("gpu").fused("det", a, dtype=a.dtype, logarithm=True)
+
+
 def nanoseconds(routine, given, shape):
     import cupy
 
@@ -77,7 +85,9 @@ def nanoseconds(routine, given, shape):
 
     choices.table()[routine, given[0].dtype.name] = {given[0].shape[-1]: shape}
     teams.load.cache_clear()
-    call = functools.partial(getattr(mg.local, routine, substitute), *given)
+    call = functools.partial(
+        getattr(mg.local, routine, det if routine == "det" else substitute), *given
+    )
     few = [x[: max(64, 2**12 // given[0].shape[-1])] for x in given]
     if not check(routine, few, call.func(*few)[:-1]) < 1:
         raise SystemExit(f"{routine} is wrong for {given[0].shape} {given[0].dtype} in {shape}")
@@ -94,14 +104,18 @@ def nanoseconds(routine, given, shape):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--routines", nargs="+", default=[*ROUTINES, "substitute"])
+    parser.add_argument("--routines", nargs="+", default=[*ROUTINES, "substitute", "det"])
     parser.add_argument("--dtypes", nargs="+", default=DTYPES)
-    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--sizes", type=int, nargs="+", help="by default, those of the table")
     parser.add_argument("--output", type=Path, help="the old table, with the rows measured here")
     options = parser.parse_args()
     device, table = mg.Context.current().device, choices.table()
     chosen = {key: dict(rows) for key, rows in table.items()}
-    cells = list(itertools.product(options.routines, options.dtypes, options.sizes))
+    cells = [
+        (routine, dtype, n)
+        for routine, dtype in itertools.product(options.routines, options.dtypes)
+        for n in options.sizes or sorted(table[routine, dtype])
+    ]
     target = device.compute_capability, device.shared_memory_per_block_optin
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = [(*cell, shape, *target) for cell in cells for shape in candidates(*cell)]

@@ -10,7 +10,6 @@ from mgsolve import checks, methods, operands, settings
 from mgsolve.algorithms.factored import Shortcut
 from mgsolve.cutoffs import count_above, default_cutoff, numpys_cutoff, relative_cutoff, tolerance
 from mgsolve.factors.svd import DoubleSVD, DoubleValues, SingularValues
-from mgsolve.flow.arrays import Chunks
 from mgsolve.plan.tiling import is_whole
 from mgsolve.solvers.columnwise import Columnwise
 from mgsolve.solvers.missing import each_column_alone
@@ -137,23 +136,28 @@ def _fit_columnwise(a: da.Array, b: da.Array, omit: bool, rcond: float, errors: 
     problems, (m, n) = Columnwise(a, b, None, omit, rcond), a.shape[-2:]
     dtype, columns = checks.working_dtype(a=a, b=b), () if omit else ((b.shape[-1],),)
 
-    def read(output: str, name: str, core: Chunks, kind: Any) -> da.Array:
-        gate = Gate(errors, methods.SVD_CAUSE, False, np.dtype(kind), problems.gpu)
-        return problems.read(output, name, core, gate)
+    def gate(kind: Any) -> Gate:
+        return Gate(errors, methods.SVD_CAUSE, False, np.dtype(kind), problems.gpu)
 
-    x, real = read("solution", "x", ((n,), *columns), dtype), np.finfo(dtype).dtype
+    solved, real = problems.store("solution"), gate(np.finfo(dtype).dtype)
     if omit:
-        x, s = operands.transposed(x), read("singular values", "s", ((n,),), real)
+        x = solved.read_columns("x", n, gate(dtype))
+        s = problems.store("singular values").read("s", None, ((n,),), real)
     else:
-        s = DoubleValues(a, errors=errors).S
-    residuals = read("solution", "residuals", columns, real) if m > n else _no_residuals(x)
-    return LstsqResult(x, residuals, read("solution", "rank", (), np.int32), s)
+        x, s = (
+            solved.read("x", None, ((n,), *columns), gate(dtype)),
+            DoubleValues(a, errors=errors).S,
+        )
+    residuals = solved.read("residuals", None, columns, real) if m > n else _no_residuals(x)
+    return LstsqResult(x, residuals, solved.read("rank", None, (), gate(np.int32)), s)
 
 
 def _fit(a: da.Array, b: da.Array, rcond: float, errors: str) -> LstsqResult:
     f, (m, n) = DoubleSVD(a, errors=errors), a.shape[-2:]
     x = f._least_squares(b, rcond, residuals=m > n)
     residuals = x[..., n, :].real if m > n else _no_residuals(x)
+    if m > n and not f._layout.tile and b.size > a.size:  # The residuals would cost more than x.
+        x = f._least_squares(b, rcond, residuals=False)
     return LstsqResult(x[..., :n, :], residuals, f.rank(rcond).astype(np.int32), f.S)
 
 

@@ -56,10 +56,10 @@ def regress(
 
     def read(name: str, core: Chunks, kind: Any, output: str = "errors") -> da.Array:
         gate = Gate(errors, _BAD_WEIGHT, False, np.dtype(kind), problems.gpu, "column")
-        x = problems.read(output, name, core, gate)
-        if vector:
-            return x[(..., 0, *[slice(None)] * len(core))]
-        return operands.transposed(x) if len(core) == 1 else x
+        if len(core) == 1 and not vector:
+            return problems.store(output).read_columns(name, n, gate)
+        x = problems.store(output).read(name, None, core, gate)
+        return x[(..., 0, *[slice(None)] * len(core))] if vector else x
 
     return RegressResult(
         read("x", ((n,),), dtype),

@@ -57,7 +57,7 @@ def test_an_inverse_is_one_from_the_left_however_ill_conditioned(device, n):
 
 @all_sizes
 def test_determinants(device, dtype, n):
-    a = gaussian((2, 3, n, n), dtype) / dtype.type(np.sqrt(n / np.e * (1 + (dtype.kind == "c"))))
+    a = gaussian((3, 3, n, n), dtype) / dtype.type(np.sqrt(n / np.e * (1 + (dtype.kind == "c"))))
     a[0, 1, :, -1], a[1, 2, 0, -1] = 0, np.nan
     sign, size = dask.compute(*mg.slogdet(a, errors="nan"))
     det, close = mg.det(a, errors="nan").compute(), 3000 * n * np.finfo(dtype).eps
@@ -77,7 +77,7 @@ def test_a_determinant_is_exact_where_the_product_of_the_pivots_is(device, n):
     wanted = (
         3 * np.prod(np.sign(diagonal)) * 2.0 ** np.log2(abs(diagonal / 3 ** np.eye(n)[0])).sum()
     )
-    assert_array_equal(mg.det(np.stack([np.diag(diagonal)] * 4)), [wanted] * 4)
+    assert_array_equal(mg.det(np.stack([np.diag(diagonal)] * 8)), [wanted] * 8)
 
 
 @all_sizes
@@ -99,7 +99,7 @@ def test_the_definite_solve_reads_one_triangle(device, dtype, n, lower, k):
 @pytest.mark.parametrize("end", ["top", "bottom"])
 def test_one_matrix_at_an_end_of_the_range(device, dtype, n, end):
     real = np.finfo(dtype)
-    a, b = (np.round(x) for x in (positive((4, n, n), dtype), 4 * gaussian((4, n, 2), dtype)))
+    a, b = (np.round(x) for x in (positive((8, n, n), dtype), 4 * gaussian((8, n, 2), dtype)))
     power = (real.maxexp - 12 if end == "top" else real.minexp - 8) // 2 * 2
     big, sides = a.copy(), b.copy()
     big[1], sides[1] = ldexp(a[1], power, dtype), ldexp(b[1], power, dtype)
@@ -107,13 +107,13 @@ def test_one_matrix_at_an_end_of_the_range(device, dtype, n, end):
         assert solve_ratio(a, mg.solve(big, sides, assume_a=assume).compute(), b) < THRESHOLD
     lower = mg.cholesky(big).compute()
     assert cholesky_ratio(a[1], ldexp(lower[1], -power // 2, dtype)) < THRESHOLD
-    wanted = np.linalg.slogdet(wide(a)).logabsdet + np.eye(4)[1] * n * power * np.log(2)
+    wanted = np.linalg.slogdet(wide(a)).logabsdet + np.eye(8)[1] * n * power * np.log(2)
     assert_allclose(mg.slogdet(big).logabsdet, wanted, 100 * real.eps)
     assert_scaled(mg.inv(big)[1], np.linalg.inv(wide(a[1])), -power, dtype)
     assert_scaled(mg.pinv(big)[1], np.linalg.inv(wide(a[1])), -power, dtype)
     assert_scaled(mg.eigvalsh(big, b=a)[1], np.ones(n), power, dtype)
     assert_scaled(mg.polar(big).p[1], wide(a[1]), power, dtype)
-    assert_array_equal(mg.matrix_rank(big), [n] * 4)
+    assert_array_equal(mg.matrix_rank(big), [n] * 8)
 
 
 @small_sizes
@@ -210,7 +210,7 @@ def test_large_eigenproblems(device, dtype, n):
 @pytest.mark.parametrize("trans", "NTC")
 @pytest.mark.parametrize("lower", [True, False])
 def test_triangular_solves(device, n, k, trans, lower):
-    a, b = positive((4, n, n), "complex128"), gaussian((4, n, k), "complex128")
+    a, b = positive((8, n, n), "complex128"), gaussian((8, n, k), "complex128")
     wanted = [scipy.linalg.solve_triangular(*x, trans, lower) for x in zip(a, b, strict=True)]
     assert_allclose(mg.solve_triangular(a, b, trans, lower), wanted, atol=1e-14)
 

@@ -97,7 +97,7 @@ def square_sum(x: Array, shift: float, weight: int) -> Array:
 def squares(x: Array, start: int) -> Array:
     """Each column's sum of squares from row ``start`` down, as a row."""
     xp = backend_of(x).xp
-    return xp.square(xp.abs(x[..., start:, :]).swapaxes(-1, -2)).sum(-1)[..., None, :]
+    return xp.square(xp.abs(x[..., start:, :].swapaxes(-1, -2))).sum(-1)[..., None, :]
 
 
 @kernel(small=True)

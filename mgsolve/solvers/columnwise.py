@@ -17,7 +17,7 @@ from dask.task_spec import Task, TaskRef
 from mgsolve import methods, operands
 from mgsolve.algorithms.factored import Results
 from mgsolve.backends.protocol import Array
-from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, layer_name
+from mgsolve.flow.arrays import Layer, Operand, blocks, chunkwise, layer_name
 from mgsolve.flow.execute import execute
 from mgsolve.flow.retile import sizes
 from mgsolve.kernels import columnwise
@@ -30,7 +30,6 @@ from mgsolve.plan.rhs import plan_rhs
 from mgsolve.plan.variants import Tiling
 from mgsolve.stores.base import unknown_axes
 from mgsolve.stores.batched import BatchedStore, stored
-from mgsolve.stores.gate import Gate
 
 _GROUP_ROWS, _MOST_MERGED = 8192, 32
 
@@ -74,11 +73,11 @@ class Columnwise:
         self._root = self._tree(rows) if tree else None
         self._stores: dict[str, BatchedStore] = {}
 
-    def read(self, output: str, name: str, core: Chunks, gate: Gate) -> da.Array:
-        """The ``output``'s array ``name``, which has the chunks ``core`` after the batch's."""
+    def store(self, output: str) -> BatchedStore:
+        """The Results of a ``Fit`` or the "singular values", named as in kernels/regression.py."""
         if output not in self._stores:
             self._stores[output] = BatchedStore(self._layout, self._solved(output))
-        return self._stores[output].read(name, None, core, gate)
+        return self._stores[output]
 
     def _solved(self, output: str) -> Layer:
         options: dict[str, Any] = {"output": output, "rcond": self._rcond}

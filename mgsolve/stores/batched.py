@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -53,6 +54,16 @@ class BatchedStore(Store):
         operands = factor, self._origins(gate)
         layer = chunkwise(name, self.layout.device, _read, options, "ij"[: len(core)], *operands)
         return layer.array((*self.layout.batch, *core), gate.dtype, gate.gpu)
+
+    def read_columns(self, label: str, rows: int, gate: Gate) -> da.Array:
+        """Read vectors among the Results as columns, side by side along the batch's last axis."""
+        *batch, columns = self.layout.batch
+        options = {"label": label, "reader": None, "gate": gate}
+        name = layer_name(label, self.layer.name, "columns", options)
+        factor = replace(self._operand(self.layer, "ii"), core="jii")
+        operands = factor, replace(self._origins(gate), core="j")
+        layer = chunkwise(name, self.layout.device, _read_columns, options, "ij", *operands)
+        return layer.array((*batch, (rows,), columns), gate.dtype, gate.gpu)
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
         rows = sweep.given, (0, sweep.solved[-1])
@@ -130,6 +141,10 @@ def _read(values: Any, origin: Any, *, label: str, reader: Reader, gate: Gate) -
     result = F.arrays[F.labels.index(label)] if ready else reader(F)
     result = pblas.general(result)[0, 0] if isinstance(result, Tiles) else result
     return deliver(result, F.info, origin, gate=gate)
+
+
+def _read_columns(values: Any, origin: Any, **options: Any) -> Array:
+    return _read(values, origin, **options).swapaxes(-1, -2)
 
 
 def _solve(

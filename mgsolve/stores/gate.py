@@ -31,6 +31,9 @@ class Gate:
     subject: str = "matrix"
     """What a message calls one member of the batch."""
 
+    def __dask_tokenize__(self) -> str:
+        return repr(self)  # Dask's own way with a dataclass takes several times as long.
+
 
 @kernel()
 def deliver(value: Array, info: Array, origin: tuple[int, ...], *, gate: Gate) -> Array:

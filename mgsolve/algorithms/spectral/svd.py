@@ -7,7 +7,8 @@ from mgsolve.algorithms import dispatch
 from mgsolve.algorithms.factored import Factorization, Solver, by_columns
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.spectral.polar_svd import by_polar
-from mgsolve.flow.record import Value
+from mgsolve.backends import backend_of
+from mgsolve.flow.record import Ref, Value
 from mgsolve.flow.tiles import Edges, Structure, Tiles
 from mgsolve.kernels.cuts import rows
 from mgsolve.kernels.dense import squares
@@ -110,7 +111,17 @@ def solve(F: SVDFactors, B: list[Value], rcond: float, residuals: bool) -> list[
     U, Vh = F.U[0, 0], F.Vh[0, 0]
     if not isinstance(F, TallSVDFactors):
         return [divide(*B, U, F.S, Vh, rcond=rcond, adjoint=False)]
-    n, Y = F.qr.QR.columns[-1], qr.apply(F.qr, B, "C")
+    n = F.qr.QR.columns[-1]
+    if (
+        not residuals
+        and type(B[0]) is not Ref
+        and len(B) == F.qr.QR.count == 1
+        and B[0].shape[-1] > n
+    ):
+        # For many columns it is quicker to form the reduced Q, and B is then read only once.
+        y = backend_of(B[0]).matmul(qr.orthogonal(F.qr, (0, n))[0, 0], B[0], transa="C")
+        return [divide(y, U, F.S, Vh, F.R, rcond=rcond, adjoint=False)]
+    Y = qr.apply(F.qr, B, "C")
     y = rows(Y[0], 0, n)
     x = divide(y, U, F.S, Vh, F.R, rcond=rcond, adjoint=False)
     if not residuals:

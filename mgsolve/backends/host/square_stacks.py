@@ -18,7 +18,6 @@ from mgsolve.backends.host.screening import (
     squares,
     without,
 )
-from mgsolve.backends.host.triangular import trsm
 from mgsolve.backends.protocol import Array, Triangle
 from mgsolve.errors import NOT_FINITE
 
@@ -51,9 +50,13 @@ def posv(a: Array, b: Array, upper: bool) -> Results:
     results = cholesky(a.swapaxes(1, 2) if upper else a)
     assert results
     (factor, info), x = results, b.swapaxes(1, 2).copy().swapaxes(1, 2)
-    factor = factor.conj() if upper and a.dtype.kind == "c" else factor
-    trsm(factor, x)
-    trsm(factor, x, trans="C")
+    if vectorized.suits_trsm(x):
+        vectorized.trsm(factor, x, True, False, upper)
+        vectorized.trsm(factor.mT, x, False, False, not upper)
+    else:  # LAPACK sees a row-major L as the upper factor of the conjugate matrix.
+        potrs = get_lapack_funcs("potrs", dtype=a.dtype)
+        for triangle, sides in zip(factor.mT if upper else factor.mT.conj(), x, strict=True):
+            sides[...] = potrs(triangle, sides)[0]
     return x, info
 
 

@@ -12,7 +12,7 @@ from mgsolve.backends.protocol import Array
 
 _PIECE_BYTES = 1 << 19
 # Beyond these, LAPACK's calls are quicker.
-_LU_ORDER, _TRSM_ORDER = 12, 20
+_LU_ORDER, _TRSM_ORDER = 12, 14
 _MOST_PRODUCTS = 2048  # n² k, in one matrix's substitution
 
 

@@ -20,8 +20,8 @@ from mgsolve.backends.cuda.runtime.stack import Stack, empty
 from mgsolve.backends.protocol import Array
 
 _PANEL = 16
+_ROWS_EACH = 32  # One block reduces a matrix, so there must be a matrix for each so many rows.
 _REFLECTORS = 64  # that are applied at once
-_FEWEST = 8
 
 
 def eigh(
@@ -30,7 +30,7 @@ def eigh(
     """Return what the fused ``eigh`` does, or None if the matrices are too few or too large."""
     n, batch, device = a.shape[-1], a.shape[:-2], resources.device
     count, real = a.size // n**2, np.finfo(dtype).dtype
-    enough = sizes.is_stack(count, n) and count >= max(_FEWEST, n // 32)
+    enough = sizes.is_stack(count, n) and count >= n // _ROWS_EACH
     if not enough or stedc.shared_bytes(n) > most_shared(device):
         return None
     a, order = a.reshape(count, n, n), n * vectors

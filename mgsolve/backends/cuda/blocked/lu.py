@@ -14,6 +14,7 @@ from mgsolve.backends.cuda.runtime.stack import Stack
 from mgsolve.backends.protocol import Array
 
 _THREADS = 512
+_WIDEST = 32  # A wider panel would take seconds to compile.
 _THREAD_BYTES = 256  # of a panel, in each thread's registers
 _ANY_DTYPE = np.dtype(np.float64)  # for the kernel that touches only integers
 
@@ -40,7 +41,8 @@ def getrf(resources: Resources, a: Stack, pivots: Array, info: Array, with_l: bo
             options |= {"ROWS": rows, "WIDTH": width, "MOST_THREADS": _THREADS}
             launch(resources.device, "blocked/getf2.getf2", a.dtype, *arguments, **options)
             return
-        middle = start + half(stop - start, ORDER if stop - start > ORDER else width)
+        unit = next(x for x in (ORDER, _WIDEST, width) if x < stop - start)
+        middle = start + half(stop - start, unit)
         left, right = slice(start, middle), slice(middle, stop)
         factor(start, middle)
         swap(right, start, middle)
@@ -64,4 +66,4 @@ def follow_swaps(
 def _panel_shape(m: int, dtype: np.dtype) -> tuple[int, int]:
     """Choose the rows that each thread holds of a panel of height m, and the panel's width."""
     rows = 1 << ((m - 1) // _THREADS).bit_length()
-    return rows, min(_THREAD_BYTES // (rows * dtype.itemsize), ORDER)
+    return rows, min(_THREAD_BYTES // (rows * dtype.itemsize), _WIDEST)

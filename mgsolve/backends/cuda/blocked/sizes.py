@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from mgsolve.backends.cuda.runtime.driver import Device
 
 _MEMORY_SHARE = 1 / 32  # of the GPU's memory, for the workspace of one slice
+_FEWEST = 8
 _SMALLEST = 33  # A smaller matrix is for the fused kernels, or not worth compiling for.
 
 
 def is_stack(count: int, n: int) -> bool:
     """Are there enough matrices of this order? A library's call on each is quicker for a few."""
-    return n >= _SMALLEST and count >= max(4, n // 512)
+    return n >= _SMALLEST and count >= max(_FEWEST, n // 512)
 
 
 def slices(device: Device, count: int, each_bytes: int) -> Iterator[slice]:

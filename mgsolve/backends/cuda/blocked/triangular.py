@@ -7,9 +7,8 @@ from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack
 
 FEW_RHS = 4  # Up to this many are solved for one by one, in a single launch.
-ORDER = 32  # of the triangles that one launch takes
+ORDER = 64  # of the triangles that one launch takes
 _THREADS = 128
-_ZEROS_FROM = 64  # An inverse skips its zeros in blocks down to this order.
 
 
 def trsm(
@@ -40,7 +39,7 @@ def trsm(
 
 def invert_lower(resources: Resources, a: Stack, x: Stack) -> None:
     """Overwrite the identity ``x`` with the inverse of a's lower triangle."""
-    if a.n <= _ZEROS_FROM:
+    if a.n <= ORDER:
         trsm(resources, a, x)
         return
     middle = half(a.n, ORDER)
@@ -52,13 +51,14 @@ def invert_lower(resources: Resources, a: Stack, x: Stack) -> None:
 
 
 def _substitute(resources: Resources, a: Stack, b: Stack, unit: bool, conjugated: bool) -> None:
-    device, arguments = resources.device, (a, b, a.count, a.n, b.n, unit, conjugated)
+    device, arguments = resources.device, (a, b, a.count, a.n, b.n, unit)
     if b.n <= FEW_RHS:
         options = {"items": a.count * b.n, "per_block": 1, "threads": 256, "THREADS": 256}
-        launch(device, "blocked/trsv.trsv", a.dtype, *arguments, **options)
+        launch(device, "blocked/trsv.trsv", a.dtype, *arguments, conjugated, **options)
         return
     warps = -(-b.n // 32)
     pieces = -(-32 * warps // _THREADS)
     options = {"items": a.count * pieces, "per_block": 1, "threads": 32 * -(-warps // pieces)}
     options |= {"ORDER": ORDER, "MOST_THREADS": _THREADS, "CONTIGUOUS": abs(b.down) == 1}
+    options["CONJUGATED"] = conjugated and a.dtype.kind == "c"
     launch(device, "blocked/trsm.trsm", a.dtype, *arguments, **options)

@@ -18,7 +18,7 @@ _BYTES_PER_THREAD = 2048  # At more, shared memory holds too few threads to keep
 
 BUILT_ON = {
     **dict.fromkeys(("potrf", "posv"), "cholesky"),
-    **dict.fromkeys(("lu", "inverse", "det"), "solve"),
+    **dict.fromkeys(("lu", "inverse"), "solve"),
     **dict.fromkeys(("polar", "rank", "pinv_by_svd"), "svd"),
     "pinv": "qr",
     "hegv": "eigh",

@@ -12,15 +12,14 @@ void det(i64 count, char* overflow, View input, T* values, Real* logarithms, int
         space.fetch_all(input);
         finish_copies();
         scale_if_unsafe(space.matrices(), space.vectors());
-        space.report(info, factor(space, input));
+        space.report(info, factor<false>(space, input));
         __syncthreads();
         // The block's first threads take a matrix each, which fills their warps.
         if (const int of = threadIdx.x; of < space.present) {
             const Pivoting& its = space.vectors(of);
-            Determinant product;
-#pragma unroll 4
-            for (int k = 0; k < N; ++k)
-                product.include(space.matrices(of)(k, k), its.swaps[k] != k);
+            Determinant product(
+                N, [&](int k) { return space.matrices(of)(k, k); },
+                [&](int k) { return its.swaps[k] != k; });
             product.exponent -= N * its.shift;
             product.store(values, logarithms, space.first + of, its.code != NOT_FINITE);
         }

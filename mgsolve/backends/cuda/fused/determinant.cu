@@ -4,11 +4,9 @@
 
 // `swaps` may be null.
 Determinant of_diagonal(const View& factors, i64 matrix, i64 n, const int* swaps) {
-    Determinant product;
-#pragma unroll 4
-    for (i64 k = 0; k < n; ++k)
-        product.include(factors(matrix, k, k), swaps && swaps[matrix * n + k] != k);
-    return product;
+    return Determinant(
+        n, [&](int k) { return factors(matrix, k, k); },
+        [&](int k) { return swaps && swaps[matrix * n + k] != k; });
 }
 
 extern "C" __global__ void logarithm(View factors, i64 count, i64 n, double* logarithms) {

@@ -46,14 +46,14 @@ struct Triangle {
                 const Real top = from_member(real_of(r[c][k]), owner), below = sums[0] + sums[1];
                 const Real all = fma(top, top, below);
                 const bool needless = below == 0 || all < NEGLIGIBLE;
-                const Real inverse = inverse_root(all);
-                const Real beta = -copysign(root(all, inverse), top), head = top - beta;
-                const Real gamma = inverse * reciprocal(fabs(head));
+                const Real safe = needless ? 1 : all, inverse = inverse_root(safe);
+                const Real beta = -copysign(root(safe, inverse), top), head = top - beta;
+                const Real gamma = needless ? 0 : inverse * reciprocal(fabs(head));
                 FOR_EACH_OWN_COLUMN(d, c + (TEAM == 1)) {
                     T dot = T(0);
                     FOR_EACH_ROW(i) dot = add_product(dot, conjugate(u[i]), x[d][i]);
-                    const T weight = (dot + r[d][k] * head) * -gamma;
-                    if (needless || column(d) <= k) continue;
+                    const bool finished = d == c && member() <= owner;
+                    const T weight = finished ? T(0) : (dot + r[d][k] * head) * -gamma;
                     r[d][k] += weight * head;
                     FOR_EACH_ROW(i) x[d][i] = add_product(x[d][i], weight, u[i]);
                 }

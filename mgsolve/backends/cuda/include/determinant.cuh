@@ -16,11 +16,19 @@ struct Determinant {
         return IS_COMPLEX ? complex<double>(ldexp(z.re, -own), ldexp(z.im, -own)) : size;
     }
 
-    void include(T pivot, bool swapped) {
-        const auto own = fraction_of({real_of(pivot), imag_of(pivot)});
-        fraction = fraction_of(IS_COMPLEX ? fraction * own : complex<double>(fraction.re * own.re));
-        if (swapped) fraction = -fraction;
-        singular |= pivot == T(0);
+    // The product of pivot(k) for k below n, with a change of sign wherever swapped(k).
+    template <class Pivot, class Swapped> Determinant(int n, Pivot pivot, Swapped swapped) {
+        constexpr int RUN = 256;  // A product of this many fractions cannot leave the range.
+        for (int first = 0; first < n; first += RUN) {
+#pragma unroll 8
+            for (int k = first; k < min(first + RUN, n); ++k) {
+                const T x = swapped(k) ? -pivot(k) : pivot(k);
+                const auto own = fraction_of({real_of(x), imag_of(x)});
+                fraction = IS_COMPLEX ? fraction * own : complex<double>(fraction.re * own.re);
+                singular |= x == T(0);
+            }
+            fraction = fraction_of(fraction);
+        }
     }
 
     double size() const { return IS_COMPLEX ? hypot(fraction.re, fraction.im) : fabs(fraction.re); }

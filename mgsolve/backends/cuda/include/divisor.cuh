@@ -22,8 +22,11 @@ struct Divisor {
         return add_product(quotient, add_product(x, -quotient, scaled), inverse);
     }
 
+    // Without the correction, as the BLAS divide.
+    T roughly(T x) const { return x * scale * inverse; }
+
     T operator()(T x) const {
-        const T plain = x * scale * inverse;
+        const T plain = roughly(x);
         return is_finite(plain) ? bounded(x) : plain;
     }
 };

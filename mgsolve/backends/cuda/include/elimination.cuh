@@ -58,7 +58,13 @@ template <int ROWS> struct Panel {
 #pragma unroll
         for (int r = 0; r < ROWS; ++r)
             position[r] = position[r] == chosen ? k : position[r] == k ? chosen : position[r];
-        if (TEAM == 1 || row == chosen) {
+        if constexpr (TEAM > 1) {
+#pragma unroll
+            for (int r = 0; r < ROWS; ++r)
+#pragma unroll
+                for (int c = b; c < PANEL; ++c)
+                    if (position[r] == k) a(k, start + c) = x[r][c];
+        } else {  // The one thread always has the row, and chooses among its registers.
 #pragma unroll
             for (int c = b; c < PANEL; ++c) {
                 T entry = x[0][c];
@@ -137,9 +143,9 @@ template <int ROWS> struct Panel {
 };
 
 // Apply a panel's swaps to the other columns, a member each, and make U12 = L11⁻¹ A12.
-void finish_rows(Square& a, const Pivoting& pivoting, int start) {
+template <bool WITH_L> void finish_rows(Square& a, const Pivoting& pivoting, int start) {
 #pragma unroll 1
-    for (int other = member(); other < larger(N - PANEL, start); other += TEAM) {
+    for (int other = (WITH_L ? 0 : start) + member(); other < larger(N - PANEL, start); other += TEAM) {
         const int j = other < start ? other : other + PANEL;
         T u[PANEL];
         const int rows = N % PANEL ? min(PANEL, N - start) : PANEL;
@@ -180,10 +186,11 @@ void scale_if_unsafe(Square& a, Pivoting& pivoting) {
 }
 
 // Overwrite this team's matrix, a copy of its one in `input`, with L and U, and return its code.
+// Without WITH_L, only U and the swaps are right.
 //
 // NaN or inf anywhere in a square reaches a pivot. So does an overflow, and only then is it worth
 // looking at the input to tell which it was.
-template <class Space> int factor(const Space& space, const View& input) {
+template <bool WITH_L = true, class Space> int factor(const Space& space, const View& input) {
     Square& a = space.matrices();
     Pivoting& pivoting = space.vectors();
     int code = 0, exponent = 0;
@@ -198,9 +205,9 @@ template <class Space> int factor(const Space& space, const View& input) {
             exponent = max(exponent, stored_exponent(a(k, k)));
             panel.eliminate(a, b);
         }
-        panel.store_multipliers(a, pivoting);
+        if (WITH_L || start + PANEL < N) panel.store_multipliers(a, pivoting);
         if constexpr (PANEL < N) {
-            finish_rows(a, pivoting, start);
+            if (WITH_L || start + PANEL < N) finish_rows<WITH_L>(a, pivoting, start);
             panel.update(a);
         }
     });

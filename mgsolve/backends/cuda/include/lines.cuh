@@ -20,7 +20,7 @@ template <int LENGTH, int WARPS> struct Lines {
     static int holder(int turn) { return turn * AT_ONCE + lane() / RUN; }
 
     // Load `length` entries that are `stride` apart from `own`, unless it is null. The rest are 0.
-    static __forceinline__ void load(T (&x)[LENGTH], const T* own, int length, i64 stride) {
+    static __forceinline__ void load(T (&x)[LENGTH], const T* own, int length, int stride) {
 #pragma unroll
         for (int turn = 0; turn < RUN; ++turn) {
             const T* source = (T*)from_lane((i64)own, holder(turn));
@@ -43,7 +43,7 @@ template <int LENGTH, int WARPS> struct Lines {
     }
 
     // The other way. It leaves `x` in disorder.
-    static __forceinline__ void store(T (&x)[LENGTH], T* own, int length, i64 stride) {
+    static __forceinline__ void store(T (&x)[LENGTH], T* own, int length, int stride) {
 #pragma unroll
         for (int start = 0; start < LENGTH; start += RUN) {
             __syncwarp();

@@ -46,9 +46,9 @@ def candidates(routine, dtype, n):
             unrolled = n <= 8 or (routine == "qr" and n * words <= 32 and n <= 16)
             shapes += [Shape(team, threads, n if unrolled else 4 if n <= 32 else 8)]
     if routine == "det" and 6 <= n <= 40:  # Few threads, each with many rows, are often best.
-        for team, width in itertools.product((2, 4, 8, 16, 32), (n, -(-n // 4) * 2, 4)):
+        for team, width in itertools.product((2, 4, 8, 16, 32), (n, -(-n // 4) * 2)):
             rows = -(-n // team)
-            if (team < n or n >= 28) and rows <= 5 and rows * width * words <= 128:
+            if (team < n or n >= 24) and rows <= 5 and rows * width * words <= 160:
                 shapes.append(Shape(team, 64, width))
     if routine == "solve" and n == 8:
         shapes += [Shape(2, 32, 8), Shape(2, 128, 8), Shape(2, 64, 4)] * (words <= 2)
@@ -83,12 +83,16 @@ def nanoseconds(routine, given, shape):
 
     from mgsolve.backends.cuda.fused import teams
 
-    choices.table()[routine, given[0].dtype.name] = {given[0].shape[-1]: shape}
+    rows, n = choices.table()[routine, given[0].dtype.name], given[0].shape[-1]
+    # The smaller rows stay, because the blocked algorithms use those kernels.
+    choices.table()[routine, given[0].dtype.name] = {k: x for k, x in rows.items() if k < n} | {
+        n: shape
+    }
     teams.load.cache_clear()
     call = functools.partial(
         getattr(mg.local, routine, det if routine == "det" else substitute), *given
     )
-    few = [x[: max(64, 2**12 // given[0].shape[-1])] for x in given]
+    few = [x[: max(64, 2**12 // n)] for x in given]
     if not check(routine, few, call.func(*few)[:-1]) < 1:
         raise SystemExit(f"{routine} is wrong for {given[0].shape} {given[0].dtype} in {shape}")
     # Of two calls in a row, the second finds its memory ready and hides the host's share.

@@ -15,9 +15,17 @@ pytest.importorskip("cuda.bindings", reason="NVRTC is installed on Linux only")
 from mgsolve.backends.cuda.runtime import compiler
 
 HOPPER, TURING = ((9, 0), 227 << 10), ((7, 5), 64 << 10)
+REGRESSION = {"N": 4, "TEAM": 1, "HEIGHT": 8, "THREADS": 64, "OUTPUT": 2}
+REGRESSION |= {"A_TYPE": 1, "B_TYPE": 0, "W_TYPE": 1, "A_ORDER": 3, "B_ORDER": 0, "W_ORDER": 1}
 PLAIN = {
     **{f"auxiliary/{name}": {} for name in ("copy", "rescale", "sums")},
+    **{f"blocked/{name}": {} for name in ("stedc", "swaps")},
+    "blocked/getf2": {"ROWS": 2, "WIDTH": 8, "MOST_THREADS": 512},
+    "blocked/latrd": {"PANEL": 16},
+    "blocked/trsm": {"ORDER": 64, "MOST_THREADS": 128, "CONTIGUOUS": True, "CONJUGATED": True},
+    "blocked/trsv": {"THREADS": 256},
     "fused/determinant": {},
+    "fused/regression": REGRESSION,
     "libraries/householder": {},
     "libraries/pivots": {},
     "libraries/probes": {"PROBES": 3},
@@ -26,10 +34,11 @@ PLAIN = {
     "streaming_tsqr": {"HEIGHT": 24},
 }
 FUSED = {
-    "cholesky": [{}],
-    "lu": [{}],
-    **{name: [{"WIDTH": 1}, {"WIDTH": 4}] for name in ("solve", "substitute")},
-    **{name: [{"VECTORS": True}, {"VECTORS": False}] for name in ("qr", "eigh", "svd")},
+    **{name: [{}] for name in ("cholesky", "potrf", "lu", "inverse", "det")},
+    **{name: [{}] for name in ("rank", "pinv", "pinv_by_svd")},
+    **{name: [{"WIDTH": 1}, {"WIDTH": 4}] for name in ("solve", "posv", "substitute")},
+    **{name: [{"VECTORS": True}, {"VECTORS": False}] for name in ("qr", "eigh", "hegv", "svd")},
+    "polar": [{"LEFT_SIDE": True}, {"LEFT_SIDE": False}],
 }
 
 
@@ -58,6 +67,8 @@ def test_every_template_with_a_kernel_is_listed_here():
 def test_plain_templates_compile(name, dtype):
     if name.startswith("low_precision/"):
         dtype = "F" if dtype.kind == "c" else "f"
+    if name == "fused/regression":
+        dtype = np.result_type(dtype, float)
     assert compiled(name, dtype, PLAIN[name]).startswith(b"\x7fELF")
 
 
@@ -138,6 +149,7 @@ def test_every_size_gets_a_shape_that_the_templates_take(name, dtype):
     shapes = {size: choices.choose(name, dtype, *size) for size in sizes}
     assert all(shape for size, shape in shapes.items() if max(size) <= 32)
     assert shapes[513, 513] is None
+    assert name != "potrf" or choices.choose(name, dtype, 64, 64)  # The blocked Cholesky needs it.
     for team, threads, blocking, resident in filter(None, shapes.values()):
         assert threads % 32 == 0
         assert min(blocking, resident) > 0

@@ -16,8 +16,10 @@ from tests.matrices import (
     assert_qr,
     assert_svd,
     cholesky_ratio,
+    factor_ratio,
     gaussian,
     host,
+    inverse_ratio,
     ldexp,
     lu_ratio,
     positive,
@@ -30,42 +32,18 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture
 def force(monkeypatch):
-    """Overrule the table with one shape, or with None for the libraries."""
+    """Overrule the table with one shape, or with None for the libraries. Nothing is blocked."""
     from mgsolve.backends.cuda.fused import teams
 
     def set_shape(shape, shared_bytes=None, constants=choices.constants):
         monkeypatch.setattr(choices, "choose", lambda *_: shape and choices.Shape(*shape))
+        monkeypatch.setattr("mgsolve.backends.cuda.blocked.sizes.is_stack", lambda *_: False)
         if shared_bytes:
             monkeypatch.setattr(choices, "constants", lambda *x: constants(*x[:-1], shared_bytes))
         teams.load.cache_clear()
 
     yield set_shape
     teams.load.cache_clear()
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """The names of our kernels, as they are started."""
-    from mgsolve.backends.cuda.fused import teams
-    from mgsolve.backends.cuda.runtime import launch
-
-    def start(device, kernel, *rest, start=launch.start):
-        names.append(kernel.name)
-        start(device, kernel, *rest)
-
-    names = []
-    for module in launch, teams:
-        monkeypatch.setattr(module, "start", start)
-    return names
-
-
-@pytest.fixture
-def _no_pool(cupy):
-    """Within a block of the pool, memcheck would not see an access past the end of an array."""
-    pool = cupy.cuda.get_allocator()
-    cupy.cuda.set_allocator(None)
-    yield
-    cupy.cuda.set_allocator(pool)
 
 
 def check_everything(cupy, count, n, dtype):
@@ -85,6 +63,13 @@ def check_everything(cupy, count, n, dtype):
     assert_qr(a, *results("qr", a))
     assert_eigh(definite, *results("eigh", definite))
     assert_svd(a, *results("svd", a))
+    assert inverse_ratio(a, mg.inv(a).compute()) < THRESHOLD
+    assert inverse_ratio(a, mg.pinv(a).compute()) < THRESHOLD
+    assert solve_ratio(definite, mg.solve(definite, b, assume_a="pos").compute(), b) < THRESHOLD
+    assert factor_ratio(a, *dask.compute(*mg.polar(a))) < 50
+    assert_allclose(mg.eigh(definite, b=definite).eigenvalues, 1, rtol=1e-4)
+    assert_array_equal(mg.matrix_rank(ones := np.ones_like(a)), [1] * count)
+    assert_allclose(mg.pinv(ones, 1e-9), ones / n**2, rtol=1e-4)
     if n < 32:
         for part in a[..., :2], a[:, :2]:
             assert_qr(part, *results("qr", part))
@@ -105,6 +90,7 @@ def check_everything(cupy, count, n, dtype):
     [
         (3, (1, 32, 3), None, "float64"),
         (7, (4, 64, 8), None, "complex128"),
+        (9, (4, 32, 9), None, "float64"),
         (19, (8, 32, 8), None, "float32"),
         (21, (32, 64, 8), None, "float64"),
         (35, (64, 64, 8), None, "complex64"),
@@ -130,10 +116,18 @@ def test_blocks_take_several_turns_in_a_bounded_workspace(cupy, force, monkeypat
     [
         (mg.cholesky, ["cholesky"]),
         (lambda a: mg.solve(a, a[..., :1]), ["solve"]),
-        (lambda a: mg.solve(a, a[..., :1], assume_a="pos"), ["cholesky", "substitute"]),
-        (mg.inv, ["lu", "substitute"]),
-        (mg.slogdet, ["lu", "product", "logarithm"]),
-        (mg.det, ["lu", "product"]),
+        (lambda a: mg.solve(a, a[..., :1], assume_a="pos"), ["posv"]),
+        (mg.inv, ["inverse"]),
+        (mg.slogdet, ["det"]),
+        (mg.det, ["det"]),
+        (lambda a: mg.LU(a).slogdet(), ["lu", "product", "logarithm"]),
+        (lambda a: mg.lstsq(a[..., :3], a[..., :2])[:3], ["regression"]),
+        (lambda a: mg.regress(a[0, :, :3], a, weights=abs(a))[:2], ["regression"]),
+        (mg.pinv, ["pinv"]),
+        (mg.matrix_rank, ["rank"]),
+        (mg.polar, ["polar"]),
+        (lambda a: mg.eigh(a, b=a), ["hegv"]),
+        (lambda a: mg.qr(a, "r"), ["qr"]),
         (lambda a: mg.qr(a[..., :3]), ["qr"]),
         (mg.eigh, ["eigh"]),
         (lambda a: mg.svd(a[..., :3], full_matrices=False), ["svd"]),

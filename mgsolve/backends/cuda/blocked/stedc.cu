@@ -110,7 +110,9 @@ struct Merge {
     void write_vector(Real* column, int row, int count, int rotations) const {
         const int j = slots[row];
         const double origin = j < 0 ? 0 : poles[near[j]], offset = j < 0 ? 0 : offsets[j];
-        const auto entry = [&](int i) { return weights[i] * reciprocal(poles[i] - origin - offset); };
+        const auto entry = [&](int i) {
+            return weights[i] * reciprocal(poles[i] - origin - offset);
+        };
         double squares = j < 0;
 #pragma unroll 4
         for (int i = 0; i < (j < 0 ? 0 : count); ++i) squares = fma(entry(i), entry(i), squares);

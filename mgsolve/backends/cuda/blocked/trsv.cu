@@ -42,7 +42,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                 for (int j = lane; j < top; j += 32)
 #pragma unroll
                     for (int t = 0; t < EACH; ++t)
-                        own[t] = add_product(own[t], entry(top + warp * EACH + t, j), x[j * b.down]);
+                        own[t] =
+                            add_product(own[t], entry(top + warp * EACH + t, j), x[j * b.down]);
                 T sum = T(0);
 #pragma unroll
                 for (int t = 0; t < EACH; ++t) {

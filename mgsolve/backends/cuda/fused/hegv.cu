@@ -62,7 +62,9 @@ void hegv(i64 count, char* overflow, View input, View second, Real* values, T* v
         if constexpr (VECTORS) {
             const Real unscale = power_of_two(-own.shift_b / 2);
             substitute([&](int i, int j) -> T& { return v(N - 1 - i, j); },
-                       [&](int i, int k) { return conjugate(b(N - 1 - k, N - 1 - i)) * unscale; });  // L⁻ᴴ V
+                       [&](int i, int k) {
+                           return conjugate(b(N - 1 - k, N - 1 - i)) * unscale;
+                       });  // L⁻ᴴ V
         }
         if (member() == 0) own.code = !finite ? NOT_FINITE : failure ? N + failure : own.code;
         space.report(info, member() == 0 ? own.code : 0);

@@ -6,8 +6,8 @@
 #include "svd.cuh"
 
 KERNEL(Space)
-void pinv_by_svd(i64 count, char* overflow, View input, T* adjoints, int* info,
-                 const Doubt* doubts, double cutoff) {
+void pinv_by_svd(i64 count, char* overflow, View input, T* adjoints, int* info, const Doubt* doubts,
+                 double cutoff) {
     Space::for_each_group(count, overflow, [&](const Space& space) {
         const Doubt doubt = team() < space.present ? doubts[space.first + team()] : NONE;
         if (!__syncthreads_or(doubt)) return;

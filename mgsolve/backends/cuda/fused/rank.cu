@@ -14,8 +14,8 @@ void rank(i64 count, char* overflow, View input, i64* ranks, int* info, double b
         int above = 0;
         FOR_EACH_MEMBER(k, 0, N) {
             const Real value = fabs(band.d(k));
-            above += relative ? value > negligible(band, bound)
-                              : from_top(band.exponent)(value) > bound;
+            above +=
+                relative ? value > negligible(band, bound) : from_top(band.exponent)(value) > bound;
         }
         above = across_team(above, Sum());
         space.report(ranks, (i64)(band.code ? -1 : above));

@@ -67,7 +67,7 @@ struct Triangle {
     template <class Term> auto over_columns(int first, Term term) const {
         decltype(term(0)) sum = Real(0);
         FOR_EACH_OWN_COLUMN(c, 0)
-            if (first <= column(c) && column(c) < N) sum += term(c);
+        if (first <= column(c) && column(c) < N) sum += term(c);
         return team_sum(sum);
     }
     Real row_squares(int i) const {
@@ -93,13 +93,13 @@ struct Triangle {
         UNROLLED_IF_ALONE for (int k = 0; k < N; ++k) {
             const Real inverse = reciprocal(real_of(at(k, k)));
             FOR_EACH_OWN_COLUMN(c, 0)
-                if (k <= column(c) && column(c) < N)
-                    r[c][k] = column(c) == k ? T(inverse) : r[c][k] * inverse;
+            if (k <= column(c) && column(c) < N)
+                r[c][k] = column(c) == k ? T(inverse) : r[c][k] * inverse;
             UNROLLED_IF_ALONE for (int i = 0; i < k; ++i) {
                 const T above = -at(i, k);
                 FOR_EACH_OWN_COLUMN(c, 0)
-                    if (k <= column(c) && column(c) < N)
-                        r[c][i] = add_product(column(c) == k ? T(0) : r[c][i], above, r[c][k]);
+                if (k <= column(c) && column(c) < N)
+                    r[c][i] = add_product(column(c) == k ? T(0) : r[c][i], above, r[c][k]);
             }
         }
     }
@@ -121,7 +121,9 @@ struct Seen {
     int rows = 0;
     int exponent = 0;  // the largest stored one in b, and at least 1 unless b is zero
 
-    bool in_range() const { return exponent == 0 || abs(exponent - EXPONENT_BIAS) < EXPONENT_RANGE; }
+    bool in_range() const {
+        return exponent == 0 || abs(exponent - EXPONENT_BIAS) < EXPONENT_RANGE;
+    }
 };
 
 // Load the rows that have arrived, weighted, and with zeros for those that are left out.
@@ -133,7 +135,7 @@ __forceinline__ void load(T (&x)[COLUMNS][HEIGHT], Inputs& in, int rows, bool om
         const Real factor = weight * inverse_root(weight);  // NaN for a weight that is not allowed
         const auto weighted = [&](T z) { return W_ORDER == ABSENT ? z : z * factor; };
         FOR_EACH_OWN_COLUMN(c, 0)
-            x[c][i] = !kept || column(c) > N ? T(0) : weighted(column(c) == N ? y : in.a(i, column(c)));
+        x[c][i] = !kept || column(c) > N ? T(0) : weighted(column(c) == N ? y : in.a(i, column(c)));
         seen.rows += kept;
         if (kept) seen.exponent = max(seen.exponent, max(stored_exponent(weighted(y)), y != T(0)));
     }
@@ -146,7 +148,8 @@ __forceinline__ void load(T (&x)[COLUMNS][HEIGHT], Inputs& in, int rows, bool om
 // `given`, unless it is null, says how many observations the rows of each problem stand for.
 extern "C" __global__ void __launch_bounds__(THREADS)
     regression(View a, View b, View weights, i64 count, i64 m, i64 k, i64 length, i64 omit,
-               const i64* given, double cutoff, T* first, Real* errors, Real* residuals, int* ranks, i64* counts) {
+               const i64* given, double cutoff, T* first, Real* errors, Real* residuals, int* ranks,
+               i64* counts) {
     __shared__ __align__(16) char bytes[THREADS / 32][sizeof(Stages)];
     const i64 segments = (m + length - 1) / length, total = segments * count * k;
     FOR_EACH_BLOCK(group, (total * TEAM + THREADS - 1) / THREADS) {
@@ -186,7 +189,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             T* out = first + index * (N + 1) * (N + 1);
             FOR_EACH_OWN_COLUMN(c, 0) {
                 if (wanted >= total || column(c) > N) continue;
-                UNROLLED_IF_ALONE for (int i = 0; i < N; ++i) out[i * (N + 1) + column(c)] = triangle.r[c][i];
+                UNROLLED_IF_ALONE for (int i = 0; i < N; ++i) out[i * (N + 1) + column(c)] =
+                    triangle.r[c][i];
                 out[N * (N + 1) + column(c)] = T(column(c) == N ? sqrt(squares) : 0);
                 if (column(c) == 0 && !(in_range || empty)) out[0] = missing<T>();
             }

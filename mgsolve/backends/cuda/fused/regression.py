@@ -19,7 +19,8 @@ _OUTPUTS = "triangles", *get_args(Fit)
 _ORDERS = "neighbours", "rows", "columns", "shared", "absent"
 _THREADS = 64
 _MOST_COLUMNS = 64
-_REGISTER_BYTES = 800  # of a thread, for its rows and its triangle
+_REGISTER_BYTES = 784  # of a thread, for its rows and its triangle
+_ALONE = 14  # Up to this many real columns, spilling registers costs less than sharing a problem.
 _FEWEST_PROBLEMS = 2  # Below this many, and with few rows, the kernel is not worth compiling.
 _LONG = 4096  # Rounding errors grow with the rows that one triangle takes, so longer ones are cut.
 
@@ -75,8 +76,10 @@ def _shape(n: int, dtype: np.dtype) -> tuple[int, int]:
     room = _REGISTER_BYTES // dtype.itemsize
     if (height := (room - n * (n + 3) // 2) // (n + 1)) >= 3:
         return 1, min(height, 8)
-    columns, height = (3, 8) if dtype.kind == "c" else (5, 12)
-    return max(1 << (n // columns).bit_length(), 4), height
+    if dtype.kind == "f" and n <= _ALONE:
+        return 1, 5
+    columns = 56 // dtype.itemsize
+    return max(1 << (n // columns).bit_length(), 4), 8
 
 
 def _shortened(

@@ -4,7 +4,9 @@
 
 // An entry that no thread of this kernel writes.
 template <class R> R read_only(const R& x) { return __ldg(&x); }
-template <class R> complex<R> read_only(const complex<R>& x) { return {__ldg(&x.re), __ldg(&x.im)}; }
+template <class R> complex<R> read_only(const complex<R>& x) {
+    return {__ldg(&x.re), __ldg(&x.im)};
+}
 
 // Start copying an entry. If its target is in SHARED memory, it goes past the registers.
 template <bool SHARED, class E> void start_copy(E& to, const E& from) {

@@ -58,13 +58,7 @@ template <int ROWS> struct Panel {
 #pragma unroll
         for (int r = 0; r < ROWS; ++r)
             position[r] = position[r] == chosen ? k : position[r] == k ? chosen : position[r];
-        if constexpr (TEAM > 1) {
-#pragma unroll
-            for (int r = 0; r < ROWS; ++r)
-#pragma unroll
-                for (int c = b; c < PANEL; ++c)
-                    if (position[r] == k) a(k, start + c) = x[r][c];
-        } else {  // The one thread always has the row, and chooses among its registers.
+        if (TEAM == 1 || row == chosen) {
 #pragma unroll
             for (int c = b; c < PANEL; ++c) {
                 T entry = x[0][c];
@@ -145,7 +139,8 @@ template <int ROWS> struct Panel {
 // Apply a panel's swaps to the other columns, a member each, and make U12 = L11⁻¹ A12.
 template <bool WITH_L> void finish_rows(Square& a, const Pivoting& pivoting, int start) {
 #pragma unroll 1
-    for (int other = (WITH_L ? 0 : start) + member(); other < larger(N - PANEL, start); other += TEAM) {
+    for (int other = (WITH_L ? 0 : start) + member(); other < larger(N - PANEL, start);
+         other += TEAM) {
         const int j = other < start ? other : other + PANEL;
         T u[PANEL];
         const int rows = N % PANEL ? min(PANEL, N - start) : PANEL;
@@ -185,11 +180,24 @@ void scale_if_unsafe(Square& a, Pivoting& pivoting) {
     if (in_any_team(unsafe)) scale_into_range(a, unsafe, pivoting.shift);
 }
 
-// Overwrite this team's matrix, a copy of its one in `input`, with L and U, and return its code.
-// Without WITH_L, only U and the swaps are right.
+// Store and return the code of this team's matrix, given the largest stored exponent of its pivots.
 //
 // NaN or inf anywhere in a square reaches a pivot. So does an overflow, and only then is it worth
 // looking at the input to tell which it was.
+template <class Space> int settled(const Space& space, const View& input, int code, int exponent) {
+    int broken = 0;
+    if (exponent == NO_EXPONENT) {
+#pragma unroll 1
+        for (int at = member(); at < N * N && !broken; at += TEAM)
+            broken = !is_finite(input(space.first + team(), at / N, at % N));
+    }
+    if (across_team(broken, Larger())) code = NOT_FINITE;
+    if (member() == 0) space.vectors().code = code;
+    return code;
+}
+
+// Overwrite this team's matrix, a copy of its one in `input`, with L and U, and return its code.
+// Without WITH_L, only U and the swaps are right.
 template <bool WITH_L = true, class Space> int factor(const Space& space, const View& input) {
     Square& a = space.matrices();
     Pivoting& pivoting = space.vectors();
@@ -211,13 +219,5 @@ template <bool WITH_L = true, class Space> int factor(const Space& space, const 
             panel.update(a);
         }
     });
-    int broken = 0;
-    if (exponent == NO_EXPONENT) {
-#pragma unroll 1
-        for (int at = member(); at < N * N && !broken; at += TEAM)
-            broken = !is_finite(input(space.first + team(), at / N, at % N));
-    }
-    if (across_team(broken, Larger())) code = NOT_FINITE;
-    if (member() == 0) pivoting.code = code;
-    return code;
+    return settled(space, input, code, exponent);
 }

@@ -5,15 +5,17 @@
 
 #include "common.cuh"
 
+template <class Tile, int WARPS> Tile& warps_own() {
+    __shared__ __align__(16) char bytes[WARPS * sizeof(Tile)];
+    return reinterpret_cast<Tile*>(bytes)[threadIdx.x / 32];
+}
+
 template <int LENGTH, int WARPS> struct Lines {
     static constexpr int RUN = smaller(64 / sizeof(T), LENGTH), AT_ONCE = 32 / RUN;
     static_assert(LENGTH % RUN == 0);
     typedef T Tile[32][RUN + 1];
 
-    static Tile& tile() {
-        __shared__ __align__(16) char bytes[WARPS * sizeof(Tile)];
-        return reinterpret_cast<Tile*>(bytes)[threadIdx.x / 32];
-    }
+    static Tile& tile() { return warps_own<Tile, WARPS>(); }
     static int lane() { return threadIdx.x % 32; }
 
     // In each turn a lane moves one entry of a run, in the vector of this other lane.

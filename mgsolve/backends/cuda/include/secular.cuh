@@ -57,8 +57,9 @@ struct Secular {
             if (f * previous > 0 && fabs(f) > fabs(previous) / 10) fixed_weight = !fixed_weight;
             previous = f;
             const double to_near = -offset, to_far = far - offset;
-            const double near_slope =
-                fixed_weight && !last ? own / (offset * offset) : left ? below.slope : above.slope;
+            const double near_slope = fixed_weight && !last ? own / (offset * offset)
+                                      : left                ? below.slope
+                                                            : above.slope;
             const double c = f - to_near * near_slope - to_far * (slope - near_slope);
             const double p = (to_near + to_far) * f - to_near * to_far * slope;
             const double q = to_near * to_far * f, root = sqrt(fabs(p * p - 4 * q * c));

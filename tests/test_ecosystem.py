@@ -25,6 +25,7 @@ CALLS = {
     "slogdet": ((), ["", ""]),
     "qr": ((), ["ij", "ij"]),
     "lstsq": ((B,), ["ik", "r", "", "i"]),
+    "regress": ((B,), ["ik", "ik", "kij", "k", "k", "k"]),
     "pinv": ((), ["ij"]),
     "matrix_rank": ((), [""]),
     "eigh": ((), ["i", "ij"]),

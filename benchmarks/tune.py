@@ -46,9 +46,9 @@ def candidates(routine, dtype, n):
             unrolled = n <= 8 or (routine == "qr" and n * words <= 32 and n <= 16)
             shapes += [Shape(team, threads, n if unrolled else 4 if n <= 32 else 8)]
     if routine == "det" and 6 <= n <= 40:  # Few threads, each with many rows, are often best.
-        for team, width in itertools.product((2, 4, 8, 16, 32), (n, -(-n // 4) * 2)):
+        for team, width in itertools.product((2, 4, 8, 16, 32), (n, -(-n // 4) * 2, 4)):
             rows = -(-n // team)
-            if (team < n or n >= 24) and rows <= 5 and rows * width * words <= 160:
+            if (team < n or n >= 24) and rows <= 5 and rows * width * words <= 128:
                 shapes.append(Shape(team, 64, width))
     if routine == "solve" and n == 8:
         shapes += [Shape(2, 32, 8), Shape(2, 128, 8), Shape(2, 64, 4)] * (words <= 2)

@@ -90,7 +90,7 @@ def check_everything(cupy, count, n, dtype):
     [
         (3, (1, 32, 3), None, "float64"),
         (7, (4, 64, 8), None, "complex128"),
-        (9, (4, 32, 9), None, "float64"),
+        (18, (8, 64, 10), None, "float64"),
         (19, (8, 32, 8), None, "float32"),
         (21, (32, 64, 8), None, "float64"),
         (35, (64, 64, 8), None, "complex64"),

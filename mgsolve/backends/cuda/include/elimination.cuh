@@ -180,24 +180,11 @@ void scale_if_unsafe(Square& a, Pivoting& pivoting) {
     if (in_any_team(unsafe)) scale_into_range(a, unsafe, pivoting.shift);
 }
 
-// Store and return the code of this team's matrix, given the largest stored exponent of its pivots.
+// Overwrite this team's matrix, a copy of its one in `input`, with L and U, and return its code.
+// Without WITH_L, only U and the swaps are right.
 //
 // NaN or inf anywhere in a square reaches a pivot. So does an overflow, and only then is it worth
 // looking at the input to tell which it was.
-template <class Space> int settled(const Space& space, const View& input, int code, int exponent) {
-    int broken = 0;
-    if (exponent == NO_EXPONENT) {
-#pragma unroll 1
-        for (int at = member(); at < N * N && !broken; at += TEAM)
-            broken = !is_finite(input(space.first + team(), at / N, at % N));
-    }
-    if (across_team(broken, Larger())) code = NOT_FINITE;
-    if (member() == 0) space.vectors().code = code;
-    return code;
-}
-
-// Overwrite this team's matrix, a copy of its one in `input`, with L and U, and return its code.
-// Without WITH_L, only U and the swaps are right.
 template <bool WITH_L = true, class Space> int factor(const Space& space, const View& input) {
     Square& a = space.matrices();
     Pivoting& pivoting = space.vectors();
@@ -219,5 +206,13 @@ template <bool WITH_L = true, class Space> int factor(const Space& space, const 
             panel.update(a);
         }
     });
-    return settled(space, input, code, exponent);
+    int broken = 0;
+    if (exponent == NO_EXPONENT) {
+#pragma unroll 1
+        for (int at = member(); at < N * N && !broken; at += TEAM)
+            broken = !is_finite(input(space.first + team(), at / N, at % N));
+    }
+    if (across_team(broken, Larger())) code = NOT_FINITE;
+    if (member() == 0) pivoting.code = code;
+    return code;
 }

@@ -26,7 +26,7 @@ Results = tuple[Array, ...] | None
 _INVERSE_LIMIT = 4  # on the estimate of ‖I − X A‖, in units of eps ‖X‖ ‖A‖
 
 
-def cholesky(a: Array, kept: bool = False) -> Results:
+def cholesky(a: Array, kept: bool = False) -> tuple[Array, ...]:
     info, real = np.zeros(len(a), np.int32), np.finfo(a.dtype)
     factor = despite_failures(np.linalg.cholesky, partial(_code, "potrf"), info, a)
     # NaN and inf reach the diagonal, which is also tiny if the matrix is.
@@ -47,16 +47,22 @@ def cholesky(a: Array, kept: bool = False) -> Results:
 
 
 def posv(a: Array, b: Array, upper: bool) -> Results:
-    results = cholesky(a.swapaxes(1, 2) if upper else a)
-    assert results
-    (factor, info), x = results, b.swapaxes(1, 2).copy().swapaxes(1, 2)
+    # The transposed upper triangle is the lower one of the conjugate matrix.
+    a, x = a.mT if upper else a, b.mT.copy().mT
     if vectorized.suits_trsm(x):
+        factor, info = cholesky(a)
         vectorized.trsm(factor, x, True, False, upper)
         vectorized.trsm(factor.mT, x, False, False, not upper)
-    else:  # LAPACK sees a row-major L as the upper factor of the conjugate matrix.
-        potrs = get_lapack_funcs("potrs", dtype=a.dtype)
-        for triangle, sides in zip(factor.mT if upper else factor.mT.conj(), x, strict=True):
-            sides[...] = potrs(triangle, sides)[0]
+        return x, info
+    # NumPy has no batched solve with triangles, and one call for each matrix can do everything.
+    (a, info), routine = screened(a, hermitian=True), get_lapack_funcs("posv", dtype=a.dtype)
+    for i, (matrix, sides) in enumerate(zip(a.mT if upper else a, x, strict=True)):
+        _, sides[...], code = routine(matrix, sides, not upper, 0, 1)
+        if code:
+            info[i] = code
+    for i in np.flatnonzero(np.isnan(x[:, 0, 0]) & (info == 0)):  # perhaps from a NaN pivot
+        info[i] = _code("potrf", a[i])
+    blank(info, x)
     return x, info
 
 

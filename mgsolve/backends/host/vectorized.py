@@ -10,9 +10,9 @@ import numpy as np
 
 from mgsolve.backends.protocol import Array
 
-_PIECE_BYTES = 1 << 19
+_PIECE_BYTES = 1 << 20
 # Beyond these, LAPACK's calls are quicker.
-_LU_ORDER, _TRSM_ORDER = 12, 14
+_LU_ORDER, _TRSM_ORDER = 15, 14
 _MOST_PRODUCTS = 2048  # n² k, in one matrix's substitution
 
 
@@ -58,7 +58,7 @@ def trsm(a: Array, b: Array, lower: bool, unit: bool, conjugated: bool) -> None:
         b[piece] = np.moveaxis(x, -1, 0)
 
 
-def pieces(count: int, each_bytes: int, fewest: int = 256) -> Iterator[slice]:
+def pieces(count: int, each_bytes: int, fewest: int = 2048) -> Iterator[slice]:
     """Cut a batch into pieces that fit a cache, but have at least ``fewest`` matrices."""
     length = max(_PIECE_BYTES // each_bytes, fewest) | 1  # Powers of two collide in the cache.
     return (slice(first, first + length) for first in range(0, count, length))

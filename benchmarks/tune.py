@@ -49,7 +49,7 @@ def candidates(routine, dtype, n):
         for team, width in itertools.product((2, 4, 8, 16, 32), (n, -(-n // 4) * 2, 4)):
             rows = -(-n // team)
             if (team < n or n >= 24) and rows <= 5 and rows * width * words <= 128:
-                shapes.append(Shape(team, 64, width))
+                shapes += [Shape(team, x, width) for x in (32, 64, 128)]
     if routine == "solve" and n == 8:
         shapes += [Shape(2, 32, 8), Shape(2, 128, 8), Shape(2, 64, 4)] * (words <= 2)
     if 4 * words * n * n * (1 + (routine == "svd")) > SHARED_BYTES:

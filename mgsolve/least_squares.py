@@ -18,7 +18,7 @@ from mgsolve.stores.gate import Gate
 
 _UNSET: Any = object()
 _DOUBLE = np.dtype(np.float64)
-_NARROW, _FEW_RHS = 64, 4  # With more columns in a or in b, a blocked QR that is kept is quicker.
+_NARROW, _FEW_RHS = 64, 8  # With more columns in a or in b, a blocked QR that is kept is quicker.
 
 
 class LstsqResult(NamedTuple):
@@ -84,10 +84,8 @@ def pinv(
     dtype, hermitian = checks.working_dtype(a=a), checks.flag("hermitian", hermitian)
     if rcond is None or isinstance(rcond, Real):
         cutoff = relative_cutoff(rcond, numpys_cutoff(a.shape, dtype), dtype)
-        shortcut = Shortcut("pinv_adjoint", ("pinv",), {"rcond": cutoff})
-        f = DoubleSVD._only_for(
-            None if hermitian else shortcut, a, hermitian=hermitian, errors=errors
-        )
+        shortcut = None if hermitian else Shortcut("pinv_adjoint", ("pinv",), {"rcond": cutoff})
+        f = DoubleSVD._only_for(shortcut, a, hermitian=hermitian, errors=errors)
         return operands.cast(f._pinv(cutoff), dtype)
     f = DoubleSVD(a, hermitian=hermitian, errors=errors)
     s = f._scaled_values
@@ -144,10 +142,8 @@ def _fit_columnwise(a: da.Array, b: da.Array, omit: bool, rcond: float, errors: 
         x = solved.read_columns("x", n, gate(dtype))
         s = problems.store("singular values").read("s", None, ((n,),), real)
     else:
-        x, s = (
-            solved.read("x", None, ((n,), *columns), gate(dtype)),
-            DoubleValues(a, errors=errors).S,
-        )
+        x = solved.read("x", None, ((n,), *columns), gate(dtype))
+        s = DoubleValues(a, errors=errors).S
     residuals = solved.read("residuals", None, columns, real) if m > n else _no_residuals(x)
     return LstsqResult(x, residuals, solved.read("rank", None, (), gate(np.int32)), s)
 

@@ -89,3 +89,10 @@ def test_a_stack_is_taken_in_slices(cupy, launches, monkeypatch):
     assert_eigh(a, *results(cupy, "eigh", a))
     assert launches.count("prepare") > 1
     assert launches.count("unscaled") == 3
+
+
+def test_a_long_gap_does_not_send_a_tall_problem_the_slow_way(cupy, launches):
+    a, b = gaussian((50_000, 2)), gaussian((50_000, 1), seed=1)
+    b[5000:40_000] = np.nan
+    assert_fit(computed(a, b), reference(a, b))
+    assert set(launches) == {"regression"}

@@ -35,9 +35,7 @@ def cholesky(a: Array, kept: bool = False) -> tuple[Array, ...]:
         suspects = np.flatnonzero((info != 0) | ~((traces > low) & (traces < 1 / low)))
         codes = codes_of(a[suspects], hermitian=True)
         info[suspects] = np.where(codes == 0, info[suspects], codes)
-        # OpenBLAS lets a NaN pivot pass, where reference LAPACK stops at it.
-        for i in np.flatnonzero(np.isnan(traces) & (info == 0)):
-            info[i] = _code("potrf", a[i])
+        _find_nan_pivots(a, np.isnan(traces), info)
     blank(info, factor)
     if not kept:
         return factor, info
@@ -60,8 +58,7 @@ def posv(a: Array, b: Array, upper: bool) -> Results:
         _, sides[...], code = routine(matrix, sides, not upper, 0, 1)
         if code:
             info[i] = code
-    for i in np.flatnonzero(np.isnan(x[:, 0, 0]) & (info == 0)):  # perhaps from a NaN pivot
-        info[i] = _code("potrf", a[i])
+    _find_nan_pivots(a, np.isnan(x[:, 0, 0]), info)
     blank(info, x)
     return x, info
 
@@ -147,6 +144,12 @@ def _code(routine: str, a: Array) -> int:
     factor, code = get_lapack_funcs("potrf", dtype=a.dtype)(a, lower=True)
     broken = np.flatnonzero(np.isnan(factor.diagonal()[: code or None]))
     return broken[0] + 1 if len(broken) else code
+
+
+def _find_nan_pivots(a: Array, suspects: Array, info: Array) -> None:
+    """OpenBLAS's Cholesky lets a NaN pivot pass, where reference LAPACK stops at it."""
+    for i in np.flatnonzero(suspects & (info == 0)):
+        info[i] = _code("potrf", a[i])
 
 
 def _mend_inverses(a: Array, x: Array) -> None:

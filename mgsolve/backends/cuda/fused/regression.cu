@@ -67,7 +67,7 @@ struct Triangle {
     template <class Term> auto over_columns(int first, Term term) const {
         decltype(term(0)) sum = Real(0);
         FOR_EACH_OWN_COLUMN(c, 0)
-        if (first <= column(c) && column(c) < N) sum += term(c);
+            if (first <= column(c) && column(c) < N) sum += term(c);
         return team_sum(sum);
     }
     Real row_squares(int i) const {
@@ -93,13 +93,13 @@ struct Triangle {
         UNROLLED_IF_ALONE for (int k = 0; k < N; ++k) {
             const Real inverse = reciprocal(real_of(at(k, k)));
             FOR_EACH_OWN_COLUMN(c, 0)
-            if (k <= column(c) && column(c) < N)
-                r[c][k] = column(c) == k ? T(inverse) : r[c][k] * inverse;
+                if (k <= column(c) && column(c) < N)
+                    r[c][k] = column(c) == k ? T(inverse) : r[c][k] * inverse;
             UNROLLED_IF_ALONE for (int i = 0; i < k; ++i) {
                 const T above = -at(i, k);
                 FOR_EACH_OWN_COLUMN(c, 0)
-                if (k <= column(c) && column(c) < N)
-                    r[c][i] = add_product(column(c) == k ? T(0) : r[c][i], above, r[c][k]);
+                    if (k <= column(c) && column(c) < N)
+                        r[c][i] = add_product(column(c) == k ? T(0) : r[c][i], above, r[c][k]);
             }
         }
     }
@@ -135,7 +135,8 @@ __forceinline__ void load(T (&x)[COLUMNS][HEIGHT], Inputs& in, int rows, bool om
         const Real factor = weight * inverse_root(weight);  // NaN for a weight that is not allowed
         const auto weighted = [&](T z) { return W_ORDER == ABSENT ? z : z * factor; };
         FOR_EACH_OWN_COLUMN(c, 0)
-        x[c][i] = !kept || column(c) > N ? T(0) : weighted(column(c) == N ? y : in.a(i, column(c)));
+            x[c][i] =
+                !kept || column(c) > N ? T(0) : weighted(column(c) == N ? y : in.a(i, column(c)));
         seen.rows += kept;
         if (kept) seen.exponent = max(seen.exponent, max(stored_exponent(weighted(y)), y != T(0)));
     }
@@ -186,13 +187,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         const bool stores = wanted < total && column(LAST) == N;
         if constexpr (OUTPUT == TRIANGLES) {
             const i64 index = (matrix * k + j) * segments + segment;
+            const bool usable = in_range || empty || (given && size == 0);  // or a long gap
             T* out = first + index * (N + 1) * (N + 1);
             FOR_EACH_OWN_COLUMN(c, 0) {
                 if (wanted >= total || column(c) > N) continue;
                 UNROLLED_IF_ALONE for (int i = 0; i < N; ++i) out[i * (N + 1) + column(c)] =
                     triangle.r[c][i];
                 out[N * (N + 1) + column(c)] = T(column(c) == N ? sqrt(squares) : 0);
-                if (column(c) == 0 && !(in_range || empty)) out[0] = missing<T>();
+                if (column(c) == 0 && !usable) out[0] = missing<T>();
             }
             if (stores) counts[index] = observations;
             continue;

@@ -258,3 +258,23 @@ def test_an_asynchronous_client_is_told_too():
                     await mg.setup(client)
 
     asyncio.run(check())
+
+
+def test_setup_during_a_heartbeat_leaves_the_worker_running():
+    """A heartbeat waits for the GPU's metrics in the middle of its loop over all of them."""
+
+    async def setup_within_the_loop():
+        async def slow_metric(worker):
+            if plugins.GPU_METRIC not in worker.metrics:
+                await worker.plugin_add(plugins.Caretaker())
+
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        async with (
+            Scheduler(**options) as scheduler,
+            Worker(scheduler.address, **options) as worker,
+        ):
+            worker.metrics = {"slow": slow_metric}
+            await worker.get_metrics()
+            return await worker.get_metrics()
+
+    assert plugins.GPU_METRIC in asyncio.run(setup_within_the_loop())

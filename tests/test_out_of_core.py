@@ -204,7 +204,7 @@ def test_workers_hear_of_the_tiles_that_they_will_read(client):
     def listen(dask_worker):
         dask_worker.heard = []
         dask_worker.stream_handlers[PREFETCH] = lambda keys: dask_worker.heard.extend(keys)
-        dask_worker.metrics[PREFETCH] = lambda _: True
+        dask_worker.metrics = {**dask_worker.metrics, PREFETCH: lambda _: True}
 
     def known(dask_scheduler):
         return all(x.metrics.get(PREFETCH) for x in dask_scheduler.workers.values())

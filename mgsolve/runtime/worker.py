@@ -54,7 +54,8 @@ class Caretaker(WorkerPlugin):
         self._worker, self._memory, self._last_task = worker, None, time.monotonic()
         self._leaving = False
         complete = _has_essential_hooks(worker)
-        worker.metrics[GPU_METRIC] = _gpu_name
+        # A heartbeat may be waiting within its loop over the old dict, so that one must not change.
+        worker.metrics = {**worker.metrics, GPU_METRIC: _gpu_name}
         if complete and hooks.has_device_limit(worker):
             from mgsolve.runtime.device_memory import DeviceMemory
 

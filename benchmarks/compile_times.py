@@ -23,13 +23,15 @@ def kernels():
     for (routine, dtype), rows in choices.table().items():
         for n, shape in rows.items():
             constants = choices.constants(shape, n, n, SHARED_BYTES)
-            constants |= {"WIDTH": choices.width(n, n), "VECTORS": True}
-            for template in ("solve", "lu") if routine == "solve" else (routine,):
-                if shape.team:
-                    yield (
-                        (template, dtype, n),
-                        compiler.source(f"fused/{template}", np.dtype(dtype), constants),
-                    )
+            constants |= {"WIDTH": choices.width(n, n), "LEFT_SIDE": False}
+            others = [name for name, base in choices.BUILT_ON.items() if base == routine]
+            for template in (routine, *others) if shape.team else ():
+                own = {"VECTORS": True} if template in ("qr", "eigh", "hegv", "svd") else {}
+                # mgsolve takes pinv in double precision only, and polar up to n = 64.
+                single = template.startswith("pinv") and dtype in ("float32", "complex64")
+                if not (single or (template == "polar" and n > 64)):
+                    code = compiler.source(f"fused/{template}", np.dtype(dtype), constants | own)
+                    yield (template, dtype, n), code
 
 
 def seconds(code):

@@ -1,8 +1,8 @@
 """Which stacks go to the fused kernels, and in what shape.
 
 ``choices.csv`` is written by ``benchmarks/tune.py``. A row serves the sizes above the previous
-row's, up to its own. A team of 0 means that the libraries were faster, and they also take all that
-is larger than the last row.
+row's, up to its own. A team of 0 means that the blocked algorithms or the libraries were faster,
+and they also take all that is larger than the last row.
 """
 
 import csv
@@ -54,7 +54,7 @@ def fewest(routine: str, m: int, n: int) -> int:
 
 
 def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
-    """Return the kernel's shape for m×n matrices, or None if the libraries should have them.
+    """Return the kernel's shape for m×n matrices, or None if no fused kernel should take them.
 
     A rectangle counts as a square with as many entries.
     """

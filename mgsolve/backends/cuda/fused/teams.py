@@ -54,7 +54,7 @@ class Kernel:
 def kernel_for(
     resources: Resources, name: str, a: Array, dtype: np.dtype, **constants: int
 ) -> Kernel | None:
-    """Load the kernel ``name`` for the stack ``a``, or None if the libraries should have it."""
+    """Load the kernel ``name`` for the stack ``a``, or None if no fused kernel should take it."""
     m, n = a.shape[-2:]
     if a.size < m * n * choices.fewest(name, m, n):
         return None

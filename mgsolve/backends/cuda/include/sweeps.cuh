@@ -150,8 +150,9 @@ template <class Method, class Space, class Follow> void iterate(const Space& spa
         const auto advance = [&] {
             return threadIdx.x < TEAMS && iteration.advance(space.vectors(threadIdx.x));
         };
-        if constexpr (!VECTORS)
+        if constexpr (!VECTORS) {  // CUDA 12's compiler needs these braces.
             while (advance()) {}
+        }
         while (__syncthreads_or(advance())) {
             follow();
             __syncthreads();

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from mgsolve.backends.host.dispatch import try_fused
+from mgsolve.backends.host.screening import blank
 from mgsolve.backends.host.square_stacks import row_order
 from mgsolve.backends.host.triangular import trsm
 from mgsolve.backends.protocol import Array, Part, T, on_gpu
@@ -177,7 +178,7 @@ class HostBackend:
         return u, s, vh
 
     def blank(self, a: Array, info: Array, *, singular: bool = True) -> None:
-        a[info != 0 if singular else info < 0] = np.nan * a.dtype.type(np.nan)
+        blank(info if singular else info < 0, a)
 
     def permutation(self, pivots: Array, m: int) -> Array:
         flat = pivots.reshape(math.prod(pivots.shape[:-1]), pivots.shape[-1])
@@ -188,17 +189,7 @@ class HostBackend:
         columns = np.take_along_axis(a.swapaxes(-1, -2), rows[..., None, :], axis=-1)
         return np.ascontiguousarray(columns, dtype).swapaxes(-1, -2)
 
-    def trsm(
-        self,
-        a: Array,
-        b: Array,
-        *,
-        side: str = "left",
-        lower: bool = True,
-        trans: str = "N",
-        unit: bool = False,
-    ) -> None:
-        trsm(a, b, side=side, lower=lower, trans=trans, unit=unit)
+    trsm = staticmethod(trsm)
 
     def gemm(
         self,

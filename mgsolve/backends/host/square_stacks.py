@@ -67,7 +67,7 @@ def lu(a: Array, kept: bool = False) -> Results:
     if not vectorized.suits_lu(a):
         return None
     (a, info), factor = screened(a), np.empty(a.shape, a.dtype)
-    pivots, codes = vectorized.getrf(a, factor, a.dtype)
+    pivots, codes = vectorized.getrf(a, factor)
     blank(info, factor)
     results = factor, pivots, np.where(info == 0, codes, info)
     if not kept:
@@ -168,7 +168,7 @@ def _diagonal_of_lu(a: Array) -> tuple[Array, Array]:
     """U's diagonal in double precision, and the pivots."""
     diagonal = np.empty(a.shape[:2], np.result_type(a.dtype, float))
     if vectorized.suits_lu(a):
-        return diagonal, vectorized.getrf(a, diagonal, a.dtype)[0]
+        return diagonal, vectorized.getrf(a, diagonal)[0]
     getrf, pivots = get_lapack_funcs("getrf", dtype=a.dtype), np.empty(a.shape[:2], np.int32)
     for piece in vectorized.pieces(len(a), a[0].nbytes, 1):
         factors = a[piece].mT.copy().mT

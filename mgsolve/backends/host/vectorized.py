@@ -26,15 +26,15 @@ def suits_trsm(b: Array) -> bool:
     return n <= _TRSM_ORDER and 0 < n * n * k <= _MOST_PRODUCTS and b.size > n * k
 
 
-def getrf(a: Array, out: Array, dtype: np.dtype) -> tuple[Array, Array]:
-    """Factor the (count, n, n) ``a`` in ``dtype``, and return the pivots and LAPACK's codes.
+def getrf(a: Array, out: Array) -> tuple[Array, Array]:
+    """Factor the (count, n, n) ``a``, and return the pivots and LAPACK's codes.
 
-    ``out`` gets L and U and may be ``a`` itself, or if it is (count, n) just U's diagonal.
+    ``out`` gets L and U, or if it is (count, n) just U's diagonal.
     """
     count, n, _ = a.shape
     pivots, codes = np.empty((count, n), np.int32), np.zeros(count, np.int32)
-    for piece in pieces(count, n * n * dtype.itemsize):
-        x = _batch_last(a[piece], dtype)
+    for piece in pieces(count, n * n * a.itemsize):
+        x = _batch_last(a[piece], a.dtype)
         pivots[piece] = _eliminate(x, with_l=out.ndim == 3).T
         diagonal = x.diagonal()
         out[piece] = np.moveaxis(x, -1, 0) if out.ndim == 3 else diagonal

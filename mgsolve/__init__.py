@@ -29,6 +29,7 @@ from mgsolve.linalg import (
     svd_truncated,
     svdvals,
 )
+from mgsolve.products import matmul
 from mgsolve.regression import regress
 from mgsolve.runtime.clusters import cluster, setup
 from mgsolve.runtime.inventory import devices
@@ -59,6 +60,7 @@ __all__ = [
     "ledger",
     "local",
     "lstsq",
+    "matmul",
     "matrix_rank",
     "pinv",
     "polar",

@@ -93,6 +93,11 @@ def right_hand_side(a: tuple[Any, ...], b: tuple[Any, ...]) -> None:
         raise ValueError(
             f"b has shape {b}, but a has shape {a}, so b must be ({n},) or (..., {n}, k).{hint}"
         )
+    batches(a, b)
+
+
+def batches(a: tuple[Any, ...], b: tuple[Any, ...]) -> None:
+    """Check that the batch axes of these two shapes broadcast."""
     for ours, theirs in zip(a[-3::-1], b[-3::-1], strict=False):
         if 1 in (ours, theirs) or ours == theirs or (math.isnan(ours) and math.isnan(theirs)):
             continue

@@ -32,6 +32,7 @@ class Plan:
     out the tasks of Dask inputs and those that a steering task submits, and is taken before Dask
     fuses any. ``peak_bytes`` estimates what one of the ``workers`` holds beyond the input while
     making a factor to keep. ``workers`` is 1 where one GPU finishes sooner than all of them.
+    ``emulation`` says whether large products will run on the int8 tensor cores.
     """
 
     strategy: str
@@ -42,6 +43,7 @@ class Plan:
     device: str
     _homes: dict[tuple[int, int], int] = field(default_factory=dict, compare=False)
     _spared: int = field(default=0, compare=False)
+    emulation: bool = field(default=False, kw_only=True)
 
     def __repr__(self) -> str:
         text, (down, across) = display.text_table(self._rows()), self._grid
@@ -72,6 +74,7 @@ class Plan:
             ("tasks", f"{self.task_count:,}"),
             ("peak per worker", format_bytes(self.peak_bytes)),
             ("workers", f"{self.workers}{alone} ({self.device})"),
+            ("products", "emulated in int8, where as accurate" if self.emulation else "native"),
         ]
 
 
@@ -96,6 +99,7 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
         peak_bytes=layout.grouped_peak_bytes,
         workers=layout.capacity.workers,
         device="gpu" if layout.capacity.gpu else "cpu",
+        emulation=bool(layout.mode),
         _homes=tile_map(layout),
         _spared=layout.spared,
     )

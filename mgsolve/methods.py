@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mgsolve.algorithms import dispatch, triangular
+from mgsolve.algorithms import dispatch, matmul, triangular
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.qr import tsqr
 from mgsolve.algorithms.refinement import mixed
@@ -32,7 +32,7 @@ from mgsolve.plan.variants import (
 _HERMITIAN = Storage(Tiling.SQUARES, Structure.HERMITIAN)
 _COLUMNS = Storage(Tiling.COLUMNS)
 
-_QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3)
+_QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3, emulated=True)
 _QR_COLUMNS = replace(_COLUMNS, one_call_seconds=0.09)
 _BLOCKED_QR = Variant("blocked", _QR_COLUMNS, qr.factor_blocked, _QR_COST)
 _TSQR = Variant("tree", Storage(Tiling.ROWS), tsqr.factor, Cost(4, (0, 7), (0, 7)))
@@ -41,7 +41,7 @@ _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
 # cuSOLVER's workspace is four times the matrix for eigenvectors, and more for the SVD. The rest is
 # the input, and the copies that are scaled, overwritten and kept for checking the result.
 _EIGH_WORKSPACE, _GENERALIZED_WORKSPACE, _SVD_WORKSPACE = 9, 11, 12
-_SPLIT = Cost(18, _PRODUCTS, steering=Steering(16))
+_SPLIT = Cost(18, _PRODUCTS, steering=Steering(16), emulated=True)
 _RECURSION = Recursion(_SPLIT, _EIGH_WORKSPACE)
 
 _REGRESS = Variant("single", Storage(Tiling.ONE_TILE), columnwise.whole, Cost(3, (2,), (2,)))
@@ -50,6 +50,10 @@ _REGRESS_TREE = Variant(
 )
 REGRESSION = batched(_REGRESS), _REGRESS_TREE, _REGRESS
 """The variants of least squares by columns, whose graph ``solvers/columnwise.py`` writes."""
+
+_PRODUCT = Variant("blocked", Storage(Tiling.SQUARES), matmul.of_tiles, Cost(3, (), emulated=True))
+PRODUCT = batched(_PRODUCT, matmul.of_stacks), _PRODUCT
+"""The variants of ``matmul``, between which ``solvers/products.py`` chooses."""
 
 SVD_CAUSE = "has singular values that did not converge (code {})"
 
@@ -64,7 +68,13 @@ def cholesky(precision: str, kept: bool = True) -> Method:
     if precision == "mixed":
         tiled = _mixed(_HERMITIAN, tiles_per_task=4, hermitian=True)
     else:
-        cost = Cost(4, factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6), solve_tasks=(1, 3, 1), cubes=1 / 3)
+        cost = Cost(
+            4,
+            factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6),
+            solve_tasks=(1, 3, 1),
+            cubes=1 / 3,
+            emulated=True,
+        )
         storage = replace(_HERMITIAN, views=True, one_call_seconds=0 if kept else 0.3)
         tiled = Variant("blocked", storage, dispatch.factor_cholesky, cost)
     cause = "is not positive definite, from its leading minor of order {} on"
@@ -76,7 +86,9 @@ def lu(precision: str) -> Method:
     if precision == "mixed":
         tiled = _mixed(replace(_COLUMNS, lone_tile=4096), tiles_per_task=3, hermitian=False)
     else:
-        cost = Cost(3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2), cubes=2 / 3)
+        cost = Cost(
+            3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2), cubes=2 / 3, emulated=True
+        )
         storage = replace(_COLUMNS, lone_tile=6144, one_call_seconds=0.14)
         tiled = Variant("blocked", storage, dispatch.factor_lu, cost)
     return Method((batched(tiled), tiled), "is singular: pivot {} is exactly zero")
@@ -85,7 +97,7 @@ def lu(precision: str) -> Method:
 def triangle(unit: bool) -> Method:
     """A lower triangular matrix as its own factor."""
     storage, algorithm = Storage(Tiling.SQUARES, Structure.LOWER), triangular.factor
-    cost = Cost(3, factor_tasks=(2, 3, 1), solve_tasks=(1, 5 / 2, 1 / 2))
+    cost = Cost(3, factor_tasks=(2, 3, 1), solve_tasks=(1, 5 / 2, 1 / 2), emulated=True)
     tiled = Variant("blocked", storage, partial(algorithm, unit=unit), cost)
     return Method((batched(tiled), tiled), "is singular: diagonal entry {} is zero")
 
@@ -123,7 +135,7 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
     else:
         structure = Structure.HERMITIAN if hermitian else Structure.GENERAL
         square = partial(one_call_svd.factor_square, vectors=vectors)
-        calls = one_call(square, _SVD_WORKSPACE, structure, eigensolver=True)
+        calls = one_call(square, _SVD_WORKSPACE, structure, eigensolver=True, emulated=True)
     cost = replace(
         _BLOCKED_QR.cost, factor_tasks=_PRODUCTS, steering=Steering(12, _RECURSION), cubes=0
     )
@@ -134,7 +146,7 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
 
 def polar() -> Method:
     """The polar decomposition of a matrix that is not wide, by QDWH."""
-    cost = Cost(18, _PRODUCTS, steering=Steering(7), cubes=35)
+    cost = Cost(18, _PRODUCTS, steering=Steering(7), cubes=35, emulated=True)
     tiled = Variant("steered", Storage(Tiling.SQUARES), qdwh_polar.factor, cost, _schedule)
     return Method((batched(tiled), tiled), "has a polar iteration that did not converge (code {})")
 

@@ -13,6 +13,7 @@ dask.config.update_defaults(
     {
         "mgsolve": {
             "device": "auto",
+            "emulation": "auto",
             "tile-size": "auto",
             "max-tasks": 200_000,
             "worker-memory": "auto",
@@ -25,6 +26,14 @@ def device() -> str:
     value = dask.config.get("mgsolve.device")
     checks.option("mgsolve.device", value, ("auto", "gpu", "cpu"))
     return value
+
+
+def emulation() -> bool:
+    """May large products run on the int8 tensor cores?"""
+    value = dask.config.get("mgsolve.emulation")
+    value = "off" if value is False else value  # YAML reads a bare off as False.
+    checks.option("mgsolve.emulation", value, ("auto", "off"))
+    return value == "auto"
 
 
 def tile_size() -> int | None:

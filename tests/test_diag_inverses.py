@@ -7,6 +7,7 @@ import mgsolve as mg
 from mgsolve.algorithms.refinement.low_precision import inverse_potrf
 from mgsolve.backends import HOST, select
 from mgsolve.backends.math_mode import MathMode, math_mode
+from mgsolve.backends.shared import Shared
 from mgsolve.kernels.diag_inverses import invert_diag_blocks, invert_whole, trsm_by_inverses
 from tests.matrices import adjoint, cholesky_ratio, gaussian, host, lu_ratio, op, positive, tiles
 
@@ -116,13 +117,13 @@ def test_products_in_each_math_mode(cupy, dtype, trans, order):
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_a_shared_operand_gives_the_same_products(cupy, dtype):
     def work(a, *others):
-        shared, c = backend.shared(a), backend.copy(others[0])
+        shared, c = Shared(), backend.copy(others[0])
         for b in *others, others[0][:, :3]:
             own = c[:, : b.shape[1]]
             outs = [backend.empty(own.shape, dtype) for _ in range(2)]
-            for left, out in zip((a, shared), outs, strict=True):
+            for kept, out in zip((None, shared), outs, strict=True):
                 with math_mode(MathMode.FP16X3):
-                    backend.gemm(own, left, b, out)
+                    backend.gemm(own, a, b, out, shared=(kept, None))
             np.testing.assert_array_equal(*map(host, outs))
 
     backend = select("gpu")

@@ -20,6 +20,7 @@ CALLS = {
     "cholesky": ((), ["ij"]),
     "solve": ((B,), ["ik"]),
     "solve_triangular": ((B,), ["ik"]),
+    "matmul": ((B,), ["ik"]),
     "inv": ((), ["ij"]),
     "det": ((), [""]),
     "slogdet": ((), ["", ""]),

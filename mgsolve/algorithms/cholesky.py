@@ -6,6 +6,7 @@ from mgsolve.algorithms import triangular
 from mgsolve.algorithms.triangular import TriangularFactors
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Structure, Tiles
+from mgsolve.kernels import gathering
 from mgsolve.kernels.blas import gemm, herk, trsm_below
 from mgsolve.kernels.cuts import concatenate, diagonal
 from mgsolve.kernels.determinant import log_magnitude
@@ -21,17 +22,26 @@ class CholeskyFactors(TriangularFactors):
 
 def factor(A: Tiles, anorm: Value, scales: Value = None) -> CholeskyFactors:
     """The right-looking loop, as LAPACK's potrf has it. It uses A up."""
-    info = {}
+    info, depth = {}, gathering.depth(A.columns[1])
     for k in range(A.count):
         A[k, k], diag_inverses, info[k] = potrf(A[k, k], A.rows[k], last=k == A.count - 1)
         for i in range(k + 1, A.count):
             A[i, k] = trsm_below(A[i, k], A[k, k], diag_inverses)  # Aik Lkk⁻ᴴ
-        for j in range(k + 1, A.count):
-            A[j, j] = herk(A[j, j], A[j, k])  # Ajj − Ljk Ljkᴴ
-            for i in range(j + 1, A.count):
-                A[i, j] = gemm(A[i, j], A[i, k], A[j, k], transb="C")  # Aij − Lik Ljkᴴ
+        _update(A, *gathering.due(k, A.count, depth))
     L = replace(A, structure=Structure.LOWER, diagonal_filled=True)
     return CholeskyFactors(L, first_failure(anorm, *info.values()), anorm, scales)
+
+
+def _update(A: Tiles, steps: range, columns: range) -> None:
+    """Update these columns by the panels of these steps, which as a rule are just the last one."""
+    rows = {i: [A[i, k] for k in steps] for i in range(columns.start, A.count)}
+    shared = {i: gathering.share(row[0]) for i, row in rows.items()}
+    for j in columns:
+        A[j, j] = herk(A[j, j], *rows[j], shared=shared[j])  # Ajj − Ljk Ljkᴴ
+        for i in range(j + 1, A.count):  # Aij − Lik Ljkᴴ
+            pairs = gathering.pairs(rows[i], rows[j])
+            A[i, j] = gemm(A[i, j], *pairs, transb="C", shared=(shared[i], shared[j]))
+        del shared[j]
 
 
 def solve(F: CholeskyFactors, B: list[Value]) -> list[Value]:

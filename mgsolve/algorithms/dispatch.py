@@ -17,6 +17,7 @@ from mgsolve.algorithms.lu import LUFactors
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.triangular import TriangularFactors
 from mgsolve.backends import backend_of
+from mgsolve.backends.math_mode import normwise
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Structure, Tiles
@@ -38,7 +39,9 @@ def factor_cholesky(A: Tiles, in_range: bool = False) -> CholeskyFactors:
     """A's Cholesky factor. ``in_range`` says that A is known to need no scaling."""
     fused, scales = factor_fused("cholesky", A, None if in_range else itemgetter(-1), kept=True)
     if not fused:
-        return cholesky.factor(A, *((norm(A), None) if in_range else safe_range.scale_definite(A)))
+        measured = (norm(A), None) if in_range else safe_range.scale_definite(A)
+        with normwise():
+            return cholesky.factor(A, *measured)
     A[0, 0], info, anorm = fused
     L = replace(A, structure=Structure.LOWER, diagonal_filled=True)
     return CholeskyFactors(L, info, anorm, scales)

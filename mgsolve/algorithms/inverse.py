@@ -15,6 +15,7 @@ from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import Value, kernel
 from mgsolve.flow.tiles import Edges, Structure, Tiles
+from mgsolve.kernels import gathering
 from mgsolve.kernels.blas import gemm, herk
 from mgsolve.kernels.columns import substitute_transposed
 from mgsolve.kernels.safe_range import rescale_rows
@@ -35,10 +36,11 @@ def of_cholesky(F: CholeskyFactors, edges: Edges) -> Tiles:
     X = replace(Y, structure=Structure.HERMITIAN, diagonal_filled=False, values={})
     for i, j in X.positions():
         X[i, j] = constant(F.info, 0, X.shape(i, j), X.dtype)
-        for k in range(i, L.count):  # −Σ Yik Yjkᴴ
-            X[i, j] = (
-                herk(X[i, j], Y[i, k]) if i == j else gemm(X[i, j], Y[i, k], Y[j, k], transb="C")
-            )
+        # −Σ Yik Yjkᴴ. The triangle Yii would keep a longer product from being emulated.
+        for run in [i], *gathering.runs(range(i + 1, L.count), gathering.depth(edges[1])):
+            left, right = ([Y[row, k] for k in run] for row in (i, j))
+            pairs = gathering.pairs(left, right)
+            X[i, j] = herk(X[i, j], *left) if i == j else gemm(X[i, j], *pairs, transb="C")
         X[i, j] = rescale_rows(negate(X[i, j]), F.scales, X.rows[i], 1)
     return X
 

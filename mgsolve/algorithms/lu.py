@@ -10,6 +10,7 @@ from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels import determinant
 from mgsolve.kernels.columns import compose, eliminate, eliminate_transposed, getrf, permute_rows
 from mgsolve.kernels.cuts import concatenate, diagonal
+from mgsolve.kernels.gathering import share
 from mgsolve.kernels.safe_range import rescale_columns
 from mgsolve.kernels.status import first_failure
 
@@ -41,8 +42,9 @@ def factor(A: Tiles, anorm: Value, scales: Value = None) -> LUFactors:
         A[0, k], swaps, P, diag_inverses, info[k] = getrf(A[0, k], start, last=k == A.count - 1)
         ipiv.append(swaps)
         permutations.append(P)
-        for j in range(k + 1, A.count):
-            A[0, j] = eliminate(A[0, j], A[0, k], P, start, diag_inverses)  # Lk⁻¹ Pk Aj
+        shared = share(A[0, k])
+        for j in range(k + 1, A.count):  # Lk⁻¹ Pk Aj
+            A[0, j] = eliminate(A[0, j], A[0, k], P, start, diag_inverses, shared=shared)
     return LUFactors(A, ipiv, permutations, first_failure(anorm, *info.values()), anorm, scales)
 
 

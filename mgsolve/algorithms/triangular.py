@@ -8,6 +8,7 @@ from mgsolve.algorithms import safe_range
 from mgsolve.algorithms.factored import Solver, SolvingFactors
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Tiles
+from mgsolve.kernels import gathering
 from mgsolve.kernels.blas import gemm, trsm
 from mgsolve.kernels.columns import substitute, substitute_transposed
 from mgsolve.kernels.diagonal import triangle
@@ -56,7 +57,8 @@ def solve(L: Tiles, B: list[Value], trans: str = "N", unit: bool = False) -> lis
     def divide(b: Value, a: Value, trans: str) -> Value:
         return trsm(b, a, trans=trans, unit=unit)
 
-    return sweep(L.values, list(B), len(B), trans, divide, gemm)
+    depth = gathering.depth(L.columns[1])
+    return sweep(L.values, list(B), len(B), trans, divide, gemm, depth=depth)
 
 
 def sweep(
@@ -67,19 +69,23 @@ def sweep(
     divide: Callable[..., Value],
     subtract: Callable[..., Value],
     order: Callable[[Any], Iterable[int]] = reversed,
+    depth: int = 1,
 ) -> list[Value]:
     """Substitute the blocks of X, in place, through the first ``count`` block columns of L.
 
-    ``divide`` and ``subtract`` stand for ``trsm`` and ``gemm``. A backward sweep takes a column's
-    tiles in this ``order``, by default that in which their blocks of X become ready.
+    ``divide`` and ``subtract`` stand for ``trsm`` and ``gemm``, which gets up to ``depth`` tiles at
+    once. A backward sweep takes a column's tiles in this ``order``, by default that in which their
+    blocks of X become ready.
     """
     for k in range(count) if trans == "N" else reversed(range(count)):
-        below = range(k + 1, len(X))
-        for i in () if trans == "N" else order(below):
-            X[k] = subtract(X[k], L[i, k], X[i], transa=trans)  # Xk − op(Lik) Xi
+        for run in () if trans == "N" else gathering.runs(order(range(k + 1, len(X))), depth):
+            pairs = (x for i in run for x in (L[i, k], X[i]))
+            X[k] = subtract(X[k], *pairs, transa=trans)  # Xk − op(Lik) Xi
         X[k] = divide(X[k], L[k, k], trans)  # op(Lkk)⁻¹ Xk
+        steps, below = gathering.due(k, len(X), depth)
         for i in below if trans == "N" else ():
-            X[i] = subtract(X[i], L[i, k], X[k], transa=trans)  # Xi − Lik Xk
+            pairs = (x for j in steps for x in (L[i, j], X[j]))
+            X[i] = subtract(X[i], *pairs, transa=trans)  # Xi − Lik Xk
     return X
 
 

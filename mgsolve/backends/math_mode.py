@@ -5,23 +5,30 @@ called within, whether they run at once or are recorded as tasks.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from enum import Enum
+from enum import Flag, auto
 
 
-class MathMode(Enum):
-    """A mode permits rounding and never demands it. The float16 ones act on single precision only.
+class MathMode(Flag):
+    """A mode permits another way to multiply, and never demands it.
 
-    For those the operands must be within float16's range, and the sums are in float32.
+    The float16 ones act on single precision only. Their operands must be within float16's range,
+    and their sums are in float32.
     """
 
-    NATIVE = "native"
+    NATIVE = 0
     """Products are computed in the operands' own precision."""
-    FP16 = "fp16"
+    FP16 = auto()
     """The operands may be rounded to float16."""
-    FP16X3 = "fp16x3"
+    FP16X3 = auto()
     """Each operand may be rounded to a sum of two float16, which takes three products."""
+    INT8 = auto()
+    """A product may be emulated by exact products of int8, if every entry stays as accurate."""
+    NORMWISE = auto()
+    """With INT8: an entry's error need only be small beside the norms of its row and column."""
+    GATHERED = auto()
+    """With INT8: all tiles are on one worker, so a loop may join several updates in one product."""
 
 
 _mode: ContextVar[MathMode] = ContextVar("math_mode", default=MathMode.NATIVE)
@@ -39,3 +46,9 @@ def math_mode(mode: MathMode) -> Iterator[None]:
         yield
     finally:
         _mode.reset(token)
+
+
+def normwise() -> AbstractContextManager[None]:
+    """Within this, the caller's error bound is one by the norms of rows and columns."""
+    mode = current_mode()
+    return math_mode(mode | MathMode.NORMWISE if MathMode.INT8 in mode else mode)

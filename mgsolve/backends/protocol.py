@@ -4,6 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, TypeVar
 
+from mgsolve.backends.emulation.engine import Engine
+from mgsolve.backends.shared import UNSHARED, Sharing
+
 Array = Any
 """A NumPy or CuPy array. Matrices come as stacks, of shape ``(..., m, n)``."""
 
@@ -27,6 +30,11 @@ def on_gpu(array: object) -> bool:
     return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
+def product_shape(a: Array, b: Array, ops: str) -> tuple[int, ...]:
+    """The shape of op(a) op(b)."""
+    return *a.shape[:-2], a.shape[-2 if ops[0] == "N" else -1], b.shape[-1 if ops[1] == "N" else -2]
+
+
 class Backend(Protocol):
     """LAPACK and BLAS on stacks of matrices.
 
@@ -39,6 +47,9 @@ class Backend(Protocol):
 
     xp: Any
     """NumPy or CuPy."""
+
+    int8: Engine
+    """The steps of an emulated product."""
 
     reflector_block: int
     """How many Householder reflectors are best applied at once."""
@@ -177,11 +188,9 @@ class Backend(Protocol):
         *,
         transa: str = "N",
         transb: str = "N",
+        shared: Sharing = UNSHARED,
     ) -> None:
         """Write c − op(a) op(b) to ``out``, which may be ``c`` itself. It obeys the math mode."""
-
-    def shared(self, a: Array) -> Any:
-        """``a`` for several ``gemm`` calls that differ only in c and b, and then round it once."""
 
     def matmul(
         self,
@@ -191,6 +200,7 @@ class Backend(Protocol):
         transa: str = "N",
         transb: str = "N",
         out: Array = None,
+        shared: Sharing = UNSHARED,
     ) -> Array:
         """op(a) op(b), as an array that may be overwritten. It obeys the math mode."""
 

@@ -16,7 +16,8 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 from dask.tokenize import tokenize
 
-from mgsolve.flow.execute import execute
+from mgsolve.backends.math_mode import MathMode
+from mgsolve.flow.execute import execute, execute_in
 from mgsolve.flow.record import Ref
 from mgsolve.flow.retile import edges
 
@@ -99,6 +100,7 @@ def chunkwise(
     options: dict[str, Any],
     core: str,
     *operands: Operand,
+    mode: MathMode = MathMode.NATIVE,
 ) -> Layer:
     """One task for each chunk, in a form that Dask fuses with neighbouring blockwise layers."""
 
@@ -117,7 +119,8 @@ def chunkwise(
         else:
             pairs += x.source[()], None
     index = labels(max(len(x.numblocks) - len(x.core) for x in operands), core)
-    task = functools.partial(execute, device, function, options)
+    run = functools.partial(execute_in, mode) if mode else execute
+    task = functools.partial(run, device, function, options)
     layer = blockwise(task, name, index, *pairs, numblocks=numblocks)
     return Layer.on(name, layer, *(x.source for x in operands if isinstance(x.source, Layer)))
 

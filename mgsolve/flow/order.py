@@ -36,8 +36,10 @@ def urgencies(nodes: list[Node]) -> dict[Node, int]:
     return {node: first if node.small else length for node, length in lengths.items()}
 
 
-def with_look_ahead(urgencies: dict[Node, int], homes: dict[Node, Home]) -> dict[Node, int]:
-    """Keep to the order of the steps, except for the LOOK_AHEAD columns next to the panel.
+def with_look_ahead(
+    urgencies: dict[Node, int], homes: dict[Node, Home], columns: int = LOOK_AHEAD
+) -> dict[Node, int]:
+    """Keep to the order of the steps, except for these few ``columns`` next to the panel.
 
     By the longest chain alone the updates of the last columns would wait to the end, and every
     worker would hold on to its copies of all panels.
@@ -49,8 +51,8 @@ def with_look_ahead(urgencies: dict[Node, int], homes: dict[Node, Home]) -> dict
         made = any(x in steps for x in node.inputs)
         steps[node] = max(sources, default=column if made else 0)
     most, last = max(urgencies.values(), default=0) + 1, max(steps.values(), default=0)
-    turns = {x: min(step, homes[x][1] - LOOK_AHEAD) for x, step in steps.items() if not x.small}
-    return {x: own + most * (last - turns.get(x, -LOOK_AHEAD - 1)) for x, own in urgencies.items()}
+    turns = {x: min(step, homes[x][1] - columns) for x, step in steps.items() if not x.small}
+    return {x: own + most * (last - turns.get(x, -columns - 1)) for x, own in urgencies.items()}
 
 
 def stages(nodes: list[Node], homes: dict[Node, Home], side: int) -> dict[Node, int]:

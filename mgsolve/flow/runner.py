@@ -10,7 +10,7 @@ import functools
 import heapq
 import operator
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from mgsolve.backends import helper, select, with_second_chance
 from mgsolve.backends.math_mode import MathMode, math_mode
 from mgsolve.backends.protocol import Backend
+from mgsolve.backends.shared import Shared
 from mgsolve.flow.donation import donate
 from mgsolve.flow.execute import adopt
 
@@ -127,6 +128,21 @@ def _side_by_side(backend: Backend, program: Program, inputs: tuple[Any, ...]) -
         run.clear()  # A helper's error refers to it in a cycle.
 
 
+def _with_own_sharing(calls: list[Call]) -> dict[int, dict[str, Any]]:
+    """Each call's options, with a Shared for this run that lasts until its last call is made."""
+    own: defaultdict[Shared, Shared] = defaultdict(Shared)
+
+    def renewed(value: Any) -> Any:
+        return tuple(map(renewed, value)) if type(value) is tuple else value and own[value]
+
+    return {
+        i: x.options | {"shared": renewed(x.options["shared"])}
+        if "shared" in x.options
+        else x.options
+        for i, x in enumerate(calls)
+    }
+
+
 class _Run:
     """The values of a program that is running, and its calls that are ready."""
 
@@ -143,6 +159,7 @@ class _Run:
             for source in call.sources.union(call.overwrites_after or ()):
                 self._readers[source].append(i)
                 self._missing[i] += source < len(calls)
+        self._options = _with_own_sharing(calls)
         self._ready = [i for i, count in enumerate(self._missing) if not count]
         self._unstarted, self._change = len(calls), threading.Condition()
 
@@ -150,7 +167,7 @@ class _Run:
         """Make calls until none is left. A thread that fails stops the others too."""
         try:
             while (i := self._next()) is not None:
-                self._finish(i, self._make(self._calls[i], run_kernel))
+                self._finish(i, self._make(self._calls[i], self._options.pop(i), run_kernel))
         finally:
             with self._change:
                 self._unstarted = 0
@@ -162,6 +179,7 @@ class _Run:
 
     def clear(self) -> None:
         self._values.clear()
+        self._options.clear()
 
     def _next(self) -> int | None:
         with self._change:
@@ -171,7 +189,7 @@ class _Run:
             self._unstarted -= 1
             return heapq.heappop(self._ready)
 
-    def _make(self, call: Call, run_kernel: Callable[..., Any]) -> Any:
+    def _make(self, call: Call, options: dict[str, Any], run_kernel: Callable[..., Any]) -> Any:
         values = [
             pick(self._values[x.number], x.path) if type(x) is Slot else x for x in call.arguments
         ]
@@ -180,7 +198,7 @@ class _Run:
 
         @functools.wraps(call.function)
         def work() -> Any:
-            return call.function(*adopt(select(self._device), values), **call.options)
+            return call.function(*adopt(select(self._device), values), **options)
 
         with math_mode(call.mode), donate(None if call.overwrites_after is None else values[0]):
             return run_kernel(work)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from mgsolve.backends import move
+from mgsolve.backends.math_mode import MathMode, current_mode, math_mode
 from mgsolve.flow import remote
 from mgsolve.flow.execute import execute
 from mgsolve.flow.record import Node, Ref, Traits, Value, kernel
@@ -34,11 +35,13 @@ class _Job:
     """Which of their leaves come from tasks. The others are None."""
     result: Any
     """The skeleton that its result was declared to have."""
+    mode: MathMode
 
     def __call__(self, *values: Value) -> tuple[Value, ...]:
         rest = iter(values)
         arguments = unflatten(self.arguments, (next(rest) if x else None for x in self.given))
-        leaves, skeleton = flatten(self.program(*arguments, **self.options))
+        with math_mode(self.mode):
+            leaves, skeleton = flatten(self.program(*arguments, **self.options))
         if skeleton != self.result:
             raise TypeError(f"A steered program gave {skeleton}, but had declared {self.result}.")
         return tuple(leaves)
@@ -57,7 +60,7 @@ def steered(
     if Ref not in map(type, leaves):
         return program(*arguments, **options)
     inputs, count = [x for x in leaves if x is not None], len(flatten(result)[0])
-    job = _Job(program, options, skeleton, [x is not None for x in leaves], result)
+    job = _Job(program, options, skeleton, [x is not None for x in leaves], result, current_mode())
     if schedule.alone:
         whole = Node(steer, tuple(inputs), {"job": job}, traits=Traits(), steers=True)
         results = [Ref(whole, i) for i in range(count)]
@@ -118,7 +121,7 @@ def side_by_side(
 
     The tree ``needed`` has all that the calls read, and that the caller will read afterwards.
     """
-    session = remote.SESSION.get(None)
+    session, mode = remote.SESSION.get(None), current_mode()
     if session:
         session.finish(flatten(needed)[0])
     if session is None or len(calls) < 2 or len(session.team) < 2:
@@ -126,7 +129,8 @@ def side_by_side(
 
     def run(call: Callable[[], Tree], own: remote.Session) -> Tree:
         remote.SESSION.set(own)
-        result = call()
+        with math_mode(mode):
+            result = call()
         own.finish([x for x in flatten(result)[0] if x is not None])
         return result
 

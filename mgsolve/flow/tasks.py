@@ -117,6 +117,8 @@ class TaskWriter:
         threads = limits.threads if flops > len(group) * limits.call_flops else 1
         if threads > 1:
             urgencies = order.urgencies(group)
+            if MathMode.INT8 in group[-1].mode:  # Only few panels' residues are then kept at once.
+                urgencies = order.with_look_ahead(urgencies, order.homes(group), columns=1)
             group = sorted(group, key=lambda node: -urgencies[node])
         numbers, inputs = {node: i for i, node in enumerate(group)}, dict[Any, int]()
         donated = donation.donations(group, results)

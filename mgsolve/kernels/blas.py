@@ -4,33 +4,46 @@ from collections.abc import Callable
 from typing import Any
 
 from mgsolve.backends import backend_of
+from mgsolve.backends.emulation import product as emulated
 from mgsolve.backends.math_mode import MathMode, current_mode
 from mgsolve.backends.protocol import Array
+from mgsolve.backends.shared import UNSHARED, Shared, Sharing
 from mgsolve.flow.record import kernel
-from mgsolve.kernels import flops
+from mgsolve.kernels import flops, recursive
 from mgsolve.kernels.diag_inverses import trsm_by_inverses
 from mgsolve.kernels.tiles import adjoint_view, writable
 
 
 @kernel(flops=flops.gemm)
-def gemm(c: Array, a: Array, b: Array, transa: str = "N", transb: str = "N") -> Array:
-    """c − op(a) op(b). A real ``c`` that is row-major stays so, which saves transposing it."""
-    backend = backend_of(c)
+def gemm(
+    c: Array, *pairs: Array, transa: str = "N", transb: str = "N", shared: Sharing = UNSHARED
+) -> Array:
+    """c − op(a) op(b), for each of the pairs a, b in turn.
+
+    A real ``c`` that is row-major stays so, which saves transposing it.
+    """
+    backend, each = backend_of(c), list(zip(pairs[::2], pairs[1::2], strict=True))
     if c.dtype.kind == "f" and c.strides[-2] > c.strides[-1] > 0:
-        first, second = ("T" if op == "N" else "N" for op in (transb, transa))
-        return adjoint_view(gemm(adjoint_view(c), b, a, first, second))
+        transa, transb = ("T" if op == "N" else "N" for op in (transb, transa))
+        swapped = (x for a, b in each for x in (b, a))
+        options = {"transa": transa, "transb": transb, "shared": shared[::-1]}
+        return adjoint_view(gemm(adjoint_view(c), *swapped, **options))
     out = backend.empty(c.shape, c.dtype)
-    backend.gemm(c, a, b, out, transa=transa, transb=transb)
+    if len(each) > 1:
+        if emulated.multiply(backend.int8, c, each, [transa + transb] * len(each), out, shared):
+            return out
+        shared = UNSHARED
+    for i, (a, b) in enumerate(each):
+        backend.gemm(out if i else c, a, b, out, transa=transa, transb=transb, shared=shared)
     return out
 
 
 @kernel(flops=flops.herk, in_place=True)
-def herk(c: Array, a: Array) -> Array:
-    """c − a aᴴ, of which only the lower triangle is meaningful."""
-    if current_mode() is not MathMode.NATIVE:  # The back end's herk does not obey the mode.
-        return gemm(c, a, a, transb="C")
-    out = writable(c, "hermitian")
-    backend_of(c).herk(out, a)
+def herk(c: Array, *tiles: Array, shared: Shared | None = None) -> Array:
+    """c − a aᴴ for each of the tiles, of which only the lower triangle is meaningful."""
+    if current_mode() & (MathMode.FP16 | MathMode.FP16X3):  # The back end's herk does not round.
+        return gemm(c, *(x for a in tiles for x in (a, a)), transb="C")
+    recursive.herk(out := writable(c, "hermitian"), list(tiles), shared)
     return out
 
 
@@ -38,7 +51,7 @@ def herk(c: Array, a: Array) -> Array:
 def trsm(b: Array, a: Array, **options: Any) -> Array:
     """op(a)⁻¹ b, or with ``side="right"`` b op(a)⁻¹, for a lower triangular a."""
     out = writable(b)
-    backend_of(b).trsm(a, out, **options)
+    recursive.trsm(a, out, **options)
     return out
 
 

@@ -5,12 +5,11 @@ holds U down to its diagonal block and L from there on. Its L is in the row orde
 later swaps are not applied to it, so a solve takes the swaps and the eliminations in turn.
 """
 
-from typing import Any
-
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
+from mgsolve.backends.shared import Shared
 from mgsolve.flow.record import kernel
-from mgsolve.kernels import flops
+from mgsolve.kernels import flops, recursive
 from mgsolve.kernels.cuts import from_diagonal
 from mgsolve.kernels.diag_inverses import invert_diag_blocks, trsm_by_inverses
 from mgsolve.kernels.status import no_failures, shifted
@@ -25,7 +24,7 @@ def getrf(column: Array, start: int, last: bool = True) -> tuple[Array, ...]:
     """
     backend, info = backend_of(column), no_failures(column)
     panel = writable(column)
-    pivots = backend.getrf(panel[..., start:, :], info)
+    pivots = recursive.getrf(panel[..., start:, :], info)
     order = backend.permutation(pivots, panel.shape[-2] - start)
     return panel, pivots + start, *for_updates(panel, order, start, last), shifted(info, start)
 
@@ -48,30 +47,28 @@ def eliminate(
     order: Array,
     start: int,
     diag_inverses: Array = None,
-    shared: Any = None,
+    shared: Shared | None = None,
 ) -> Array:
-    """Lk⁻¹ Pk b. The panel may lack its rows above ``start``.
-
-    ``shared`` may hold its rows below the diagonal block, as the back end's ``shared`` gives them.
-    """
+    """Lk⁻¹ Pk b. The panel may lack its rows above ``start``, and may be ``shared``."""
     backend, x = backend_of(b), backend_of(b).permute(b, order)
     lower, y = panel[..., panel.shape[-2] - b.shape[-2] + start :, :], x[..., start:, :]
     _, own, below = _rows(lower, 0)
-    top, multipliers = y[..., own, :], lower[..., below, own] if shared is None else shared
+    top, multipliers = y[..., own, :], lower[..., below, own]
     if diag_inverses is None:
-        backend.trsm(lower[..., own, own], top, unit=True)
+        recursive.trsm(lower[..., own, own], top, unit=True)
     else:
         trsm_by_inverses(lower[..., own, own], diag_inverses, top, top)
-    _subtract(y[..., below, :], multipliers, top)
+    if multipliers.size:
+        backend.gemm(rest := y[..., below, :], multipliers, top, rest, shared=(shared, None))
     return x
 
 
 @kernel(flops=flops.substitute, in_place=True)
 def substitute(b: Array, panel: Array, start: int) -> Array:
     """Uk⁻¹ b"""
-    backend, (above, own, _) = backend_of(b), _rows(panel, start)
+    above, own, _ = _rows(panel, start)
     x = writable(b)
-    backend.trsm(panel[..., own, :], x[..., own, :], lower=False)
+    recursive.trsm(panel[..., own, :], x[..., own, :], lower=False)
     _subtract(x[..., above, :], panel[..., above, :], x[..., own, :])
     return x
 
@@ -80,10 +77,10 @@ def substitute(b: Array, panel: Array, start: int) -> Array:
 def substitute_transposed(b: Array, panel: Array, start: int, trans: str, first: int = 0) -> Array:
     """op(Uk)⁻¹ b, for a b that is zero above row ``first``."""
     panel, start = panel[..., max(first - start, 0) :], max(first, start)
-    backend, above, own = backend_of(b), slice(first, start), _rows(panel, start)[1]
+    above, own = slice(first, start), _rows(panel, start)[1]
     x = writable(b)
     _subtract(x[..., own, :], panel[..., above, :], x[..., above, :], trans)
-    backend.trsm(panel[..., own, :], x[..., own, :], lower=False, trans=trans)
+    recursive.trsm(panel[..., own, :], x[..., own, :], lower=False, trans=trans)
     return x
 
 
@@ -93,7 +90,7 @@ def eliminate_transposed(b: Array, panel: Array, order: Array, start: int, trans
     backend, (_, own, below) = backend_of(b), _rows(panel, start)
     x = writable(b)
     _subtract(x[..., own, :], panel[..., below, :], x[..., below, :], trans)
-    backend.trsm(panel[..., own, :], x[..., own, :], unit=True, trans=trans)
+    recursive.trsm(panel[..., own, :], x[..., own, :], unit=True, trans=trans)
     return backend.permute(x, order, inverse=True)
 
 

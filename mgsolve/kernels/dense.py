@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from mgsolve.backends import backend_of
-from mgsolve.backends.protocol import Array
+from mgsolve.backends.emulation import product as emulated
+from mgsolve.backends.math_mode import MathMode, current_mode
+from mgsolve.backends.protocol import Array, product_shape
 from mgsolve.backends.scaling import power_of_two
+from mgsolve.backends.shared import Shared, part
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.status import no_failures
@@ -15,13 +18,26 @@ from mgsolve.kernels.tiles import adjoint_view, noise
 
 
 @kernel(flops=flops.product)
-def product(ops: tuple[str, ...], *pairs: Array) -> Array:
-    """op(a) op(b), summed over the pairs a, b. Each has two letters in ``ops``."""
-    backend = backend_of(pairs[0])
-    each = zip(pairs[::2], pairs[1::2], ops, strict=True)
-    return reduce(
-        _accumulate, (backend.matmul(a, b, transa=op[0], transb=op[1]) for a, b, op in each)
+def product(ops: tuple[str, ...], *pairs: Array, shared: Shared | None = None) -> Array:
+    """op(a) op(b), summed over the pairs a, b. Each has two letters in ``ops``.
+
+    The a's together may be ``shared``. The batch axes broadcast.
+    """
+    backend, batch = backend_of(pairs[0]), np.broadcast_shapes(*(x.shape[:-2] for x in pairs[:2]))
+    pairs = tuple(backend.xp.broadcast_to(x, batch + x.shape[-2:]) if batch else x for x in pairs)
+    each = list(zip(pairs[::2], pairs[1::2], strict=True))
+    if len(each) > 1 and MathMode.INT8 in current_mode():
+        out = backend.empty(
+            product_shape(*each[0], ops[0]), np.result_type(*(x.dtype for x in pairs))
+        )
+        if emulated.multiply(backend.int8, None, each, ops, out, (shared, None)):
+            return out
+        del out
+    terms = (
+        backend.matmul(a, b, transa=op[0], transb=op[1], shared=(part(shared, i), None))
+        for i, ((a, b), op) in enumerate(zip(each, ops, strict=True))
     )
+    return reduce(_accumulate, terms)
 
 
 @kernel()

@@ -3,7 +3,7 @@
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.record import kernel
-from mgsolve.kernels import flops
+from mgsolve.kernels import flops, recursive
 from mgsolve.kernels.diag_inverses import invert_diag_blocks
 from mgsolve.kernels.status import first_zero, no_failures, shifted
 from mgsolve.kernels.tiles import writable
@@ -12,9 +12,8 @@ from mgsolve.kernels.tiles import writable
 @kernel(outputs=3, flops=flops.potrf, in_place=True)
 def potrf(a: Array, start: int, last: bool = True) -> tuple[Array, ...]:
     """L with a = L Lᴴ, its ``invert_diag_blocks`` unless it is the ``last``, and info."""
-    backend, info = backend_of(a), no_failures(a)
-    factor = writable(a, "hermitian")
-    backend.potrf(factor, info)
+    factor, info = writable(a, "hermitian"), no_failures(a)
+    recursive.potrf(factor, info)
     diag_inverses = None if last else invert_diag_blocks(factor, "lower")
     return factor, diag_inverses, shifted(info, start)
 

@@ -13,12 +13,12 @@ def trsm(b: Shape, a: Shape, diag_inverses: Any = None) -> float:
     return b[0] * b[1] * a[0]
 
 
-def herk(c: Shape, a: Shape) -> float:
-    return c[0] ** 2 * a[1]
+def herk(c: Shape, *tiles: Shape) -> float:
+    return c[0] ** 2 * sum(a[1] for a in tiles)
 
 
-def gemm(c: Shape, a: Shape, b: Shape) -> float:
-    return 2 * a[0] * a[1] * c[1]
+def gemm(c: Shape, a: Shape, b: Shape, *further: Shape) -> float:
+    return 2 * a[0] * a[1] * c[1] + (gemm(c, *further) if further else 0)
 
 
 def getrf(column: Shape, start: int) -> float:

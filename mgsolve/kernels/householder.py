@@ -6,7 +6,10 @@ orgqr, whose counts are 32-bit and which take no stacks.
 """
 
 from mgsolve.backends import backend_of
+from mgsolve.backends.emulation import product as emulated
+from mgsolve.backends.math_mode import MathMode, math_mode, normwise
 from mgsolve.backends.protocol import Array
+from mgsolve.backends.shared import Shared, part
 from mgsolve.flow.record import kernel
 from mgsolve.kernels import flops
 from mgsolve.kernels.cuts import from_diagonal
@@ -20,7 +23,10 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     panel = writable(column)
     tau = backend.geqrf(panel[..., start:, :])
     count = tau.shape[-1]
-    blocks = backend.empty((*tau.shape[:-1], min(count, backend.reflector_block), count), tau.dtype)
+    # An emulated product needs all reflectors at once, for the sake of its inner dimension.
+    height = panel.shape[-2] - start
+    size = count if _emulates(panel, height, count, count) else min(count, backend.reflector_block)
+    blocks = backend.empty((*tau.shape[:-1], size, count), tau.dtype)
     for own in _blocks(blocks):
         v, factors = _reflectors(panel, start, own), tau[..., own, None]
         t = blocks[..., : factors.shape[-2], own]
@@ -32,7 +38,14 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
 
 @kernel(flops=flops.larfb, in_place=True)
 def larfb(
-    c: Array, panel: Array, blocks: Array, start: int, trans: str, *, left: int | None = None
+    c: Array,
+    panel: Array,
+    blocks: Array,
+    start: int,
+    trans: str,
+    *,
+    left: int | None = None,
+    shared: Shared | None = None,
 ) -> Array:
     """Qk c, or for ``trans="C"`` Qkᴴ c. The panel may lack its rows above ``start``.
 
@@ -46,8 +59,12 @@ def larfb(
         skipped = 0 if left is None else max(first - left, 0)
         if skipped and skipped >= x.shape[-1]:
             continue
-        v, below = _reflectors(panel, top, own), x[..., first:, skipped:]
-        t = blocks[..., : v.shape[-1], own]
+        below, t = x[..., first:, skipped:], blocks[..., : own.stop - own.start, own]
+        if _emulates(below, below.shape[-2], below.shape[-1], t.shape[-1]):
+            strict = panel[..., top + own.start :, own]
+            _reflect_emulated(below, strict, t, trans, part(shared, own.start))
+            continue
+        v = _reflectors(panel, top, own)
         w = backend.matmul(t, backend.matmul(v, below, transa="C"), transa=trans)
         backend.gemm(below, v, w, below)
     return x
@@ -61,6 +78,40 @@ def upper(panel: Array, start: int, rows: int) -> Array:
     transposed = r[..., start:, :].swapaxes(-1, -2)
     backend.copy(transposed, part="lower", out=transposed)
     return r
+
+
+def _emulates(like: Array, m: int, n: int, reflectors: int) -> bool:
+    return emulated.pays(backend_of(like).int8, like, m, n, reflectors, shared=m)
+
+
+def _reflect_emulated(c: Array, panel: Array, t: Array, trans: str, shared: Shared | None) -> None:
+    """Overwrite c with (I − V op(T) Vᴴ) c.
+
+    V's diagonal of ones is applied apart. It would set the scale of its rows and columns, and cost
+    their other entries some digits.
+    """
+    backend, head = backend_of(c), c[..., : t.shape[-1], :].swapaxes(-1, -2)
+    v = backend.copy(panel, part="strict")
+    with normwise():
+        w = backend.matmul(v, c, transa="C", shared=(part(shared, "columns"), None))
+    backend.xp.add(w.swapaxes(-1, -2), head, out=w.swapaxes(-1, -2))
+    w = _triangle_times(t, w, trans)
+    with normwise():
+        backend.gemm(c, v, w, c, shared=(part(shared, "rows"), None))
+    head -= w.swapaxes(-1, -2)
+
+
+def _triangle_times(t: Array, w: Array, trans: str) -> Array:
+    """op(t) w for an upper triangle, without most of the arithmetic on its zeros."""
+    backend, n = backend_of(w), t.shape[-1]
+    out = backend.empty(w.shape, w.dtype)
+    with math_mode(MathMode.NATIVE):
+        for first in range(0, n, backend.reflector_block):
+            own = slice(first, first + backend.reflector_block)
+            inner = slice(first, None) if trans == "N" else slice(own.stop)
+            strip = t[..., own, inner] if trans == "N" else t[..., inner, own]
+            backend.matmul(strip, w[..., inner, :], transa=trans, out=out[..., own, :])
+    return out
 
 
 def _blocks(blocks: Array) -> list[slice]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mgsolve.backends.math_mode import MathMode
 from mgsolve.capacity import Capacity
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.budget import admit_tasks
@@ -15,7 +16,7 @@ from mgsolve.flow.order import LOOK_AHEAD
 from mgsolve.flow.retile import even_edges, sizes
 from mgsolve.flow.schedule import IN_ORDER, Schedule
 from mgsolve.flow.tiles import Structure
-from mgsolve.plan import grouping
+from mgsolve.plan import emulation, grouping
 from mgsolve.plan.grids import most
 from mgsolve.plan.variants import Cost, Storage, Tiling, Variant
 
@@ -51,6 +52,8 @@ class Layout:
     """For spectral divide and conquer, the side of its tiles and the order of a base case."""
     spared: int = 0
     """How many further workers there are, without which the one in ``capacity`` finishes sooner."""
+    may_emulate: bool = False
+    """Does the setting ``mgsolve.emulation`` allow it?"""
 
     @property
     def storage(self) -> Storage:
@@ -123,6 +126,19 @@ class Layout:
         short, long = sorted((self.m, self.n))
         flops = self.cost.cubes * short**2 * (3 * long - short) / 2
         return flops / grouping.flop_rate(self.capacity, self.dtype)
+
+    @property
+    def mode(self) -> MathMode:
+        """How the products may be computed, in the factorization and in all that uses it."""
+        return emulation.mode(self)
+
+    @property
+    def typical_product(self) -> tuple[int, int, int, int]:
+        return emulation.typical_product(self)
+
+    @property
+    def residue_bytes(self) -> int:
+        return emulation.residue_bytes(self)
 
     @property
     def workspace_bytes(self) -> int:
@@ -224,15 +240,16 @@ class Layout:
     def spare_bytes(self) -> float:
         """Half of what a worker has left beside ``peak_bytes``. Larger tasks may take that."""
         room = self.capacity.room or math.inf
-        return max(room - self.peak_bytes, 0) / 2
+        return max(room - self.peak_bytes - self.residue_bytes * bool(self.mode), 0) / 2
 
     @property
     def grouped_peak_bytes(self) -> int:
-        """``peak_bytes``, and on several workers the old tiles that groups hold beside the new."""
+        """``peak_bytes``, any residues, and on several workers the old tiles that groups hold."""
+        peak = self.peak_bytes + self.residue_bytes * bool(self.mode)
         if not self.on_several_workers:
-            return self.peak_bytes
+            return peak
         share = self.blocks * self.tile_count * self.tile_bytes // self.capacity.workers
-        return self.peak_bytes + int(min(share, self.spare_bytes))
+        return peak + int(min(share, self.spare_bytes))
 
     def weight(self, block: tuple[int, ...]) -> int:
         """The flops for this block of the batch over those for one real matrix."""

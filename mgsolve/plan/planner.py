@@ -37,10 +37,18 @@ def watch() -> Iterator[list[Layout]]:
 
 def plan(variants: Sequence[Variant], chunks: Chunks, dtype: np.dtype) -> Layout:
     """``choose`` for the workers that would run the graph now."""
-    seen = _watching.get()
-    fresh = seen is not None or not is_whole(chunks, settings.tile_size())
-    layout = choose(variants, chunks, dtype, capacity(settings.device(), fresh=fresh))
-    if seen is not None:
+    whole = is_whole(chunks, settings.tile_size())
+    return noted(choose(variants, chunks, dtype, workers_for(whole)))
+
+
+def workers_for(whole: bool) -> Capacity:
+    """The workers that would run a graph now. For ``whole`` matrices a recent answer will do."""
+    return capacity(settings.device(), fresh=_watching.get() is not None or not whole)
+
+
+def noted(layout: Layout) -> Layout:
+    """Tell ``watch`` of this layout."""
+    if (seen := _watching.get()) is not None:
         seen.append(layout)
     return layout
 
@@ -58,6 +66,7 @@ def choose(
     oversized = None
     for variant in sorted(variants, key=lambda x: bool(x.cost.workspace) and n > (forced or n)):
         whole = Layout(variant, batch, (0, m), n, None, dtype, bool(forced), device, workers)
+        whole = replace(whole, may_emulate=settings.emulation())
         if not whole.workspace_fits:
             oversized = whole
         elif layout := _on_one_gpu(whole, chunks[-2:]) or tiled(whole, chunks[-2:], forced):
@@ -67,11 +76,17 @@ def choose(
     raise limits.no_variant(oversized, divisible)
 
 
+def is_quicker_alone(layout: Layout, nbytes: int) -> bool:
+    """Would one of several GPUs finish this work on ``nbytes`` of input sooner than all of them?"""
+    workers = layout.capacity
+    most = max(_LONE_SECONDS, nbytes / _TCP_RATE * workers.slow_links)
+    return not layout.forced and workers.gpu and workers.workers > 1 and 0 < layout.seconds < most
+
+
 def _on_one_gpu(whole: Layout, chunks: Chunks) -> Layout | None:
     """Plan for one of several GPUs, if that finishes sooner and has room for the input too."""
     workers, nbytes = whole.capacity, whole.m * whole.n * whole.dtype.itemsize
-    most = max(_LONE_SECONDS, nbytes / _TCP_RATE * workers.slow_links)
-    if whole.forced or not (workers.gpu and workers.workers > 1 and 0 < whole.seconds < most):
+    if not is_quicker_alone(whole, nbytes):
         return None
     lone = replace(whole, capacity=replace(workers, workers=1), spared=workers.workers - 1)
     layout = tiled(lone, chunks, None)

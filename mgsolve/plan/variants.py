@@ -67,6 +67,8 @@ class Cost:
     steering: Steering | None = None
     cubes: float = 0
     """About how many flops a real square matrix takes, over n³, or 0 if that is not known."""
+    emulated: bool = False
+    """Is most of that arithmetic in products that could be emulated?"""
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ def batched(tiled: Variant, algorithm: Callable[..., Any] | None = None) -> Vari
     # Besides its input, a task holds the factor, and an iteration its working copies.
     copies = 4 if tiled.cost.workspace else 2
     cost = Cost(copies, (1,), (1,), tiled.cost.workspace, tiled.cost.eigensolver)
+    cost = replace(cost, emulated=tiled.cost.emulated)
     storage = Storage(Tiling.WHOLE, tiled.storage.structure)
     algorithm = algorithm or tiled.algorithm
     return replace(tiled, name="batched", storage=storage, algorithm=algorithm, cost=cost)
@@ -128,8 +131,9 @@ def one_call(
     workspace: int,
     structure: Structure = Structure.GENERAL,
     eigensolver: bool = False,
+    emulated: bool = False,
 ) -> tuple[Variant, Variant]:
     """The variants of an algorithm that needs its matrices whole: batched, or else gathered."""
-    cost = Cost(2, (2,), (6,), workspace, eigensolver)
+    cost = Cost(2, (2,), (6,), workspace, eigensolver, emulated=emulated)
     single = Variant("single", Storage(Tiling.ONE_TILE, structure), algorithm, cost)
     return batched(single), single

@@ -37,9 +37,11 @@ class BatchedStore(Store):
         arrays = [_whole(a, layout) for a in arrays]
         options = {"shape": (layout.m, layout.n), "dtype": layout.dtype}
         options |= {"algorithm": layout.algorithm, "structure": layout.storage.structure}
-        name = layer_name(label, [a.name for a in arrays], layout.device, options)
+        name = layer_name(
+            label, [a.name for a in arrays], layout.device, layout.mode.value, options
+        )
         operands = (_operand(a, "ij") for a in arrays)
-        return cls(layout, chunkwise(name, layout.device, _factor, options, "ij", *operands))
+        return cls(layout, _tasks(name, layout, _factor, options, "ij", *operands))
 
     def keys(self) -> list[Any]:
         return [(self.layer.name, *index, 0, 0) for index in blocks(self.layout.batch)]
@@ -52,7 +54,7 @@ class BatchedStore(Store):
         options = {"label": label, "reader": reader, "gate": gate}
         name = layer_name(label, self.layer.name, options)
         operands = factor, self._origins(gate)
-        layer = chunkwise(name, self.layout.device, _read, options, "ij"[: len(core)], *operands)
+        layer = _tasks(name, self.layout, _read, options, "ij"[: len(core)], *operands)
         return layer.array((*self.layout.batch, *core), gate.dtype, gate.gpu)
 
     def read_columns(self, label: str, rows: int, gate: Gate) -> da.Array:
@@ -62,7 +64,7 @@ class BatchedStore(Store):
         name = layer_name(label, self.layer.name, "columns", options)
         factor = replace(self._operand(self.layer, "ii"), core="jii")
         operands = factor, replace(self._origins(gate), core="j")
-        layer = chunkwise(name, self.layout.device, _read_columns, options, "ij", *operands)
+        layer = _tasks(name, self.layout, _read_columns, options, "ij", *operands)
         return layer.array((*batch, (rows,), columns), gate.dtype, gate.gpu)
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
@@ -79,7 +81,7 @@ class BatchedStore(Store):
         }
         name = layer_name("solve", self.layer.name, b.name, options)
         operands = factor, _operand(b, core), self._origins(gate)
-        layer = chunkwise(name, self.layout.device, _solve, options, core, *operands)
+        layer = _tasks(name, self.layout, _solve, options, core, *operands)
         return layer.array(solution[:-1] if b.ndim == 1 else solution, gate.dtype, gate.gpu)
 
     def _operand(self, layer: Layer, core: str) -> Operand:
@@ -100,10 +102,10 @@ def solve_once(
         return None
     a, b, core = _whole(a, layout), rechunked(b, rhs[: b.ndim]), "ij"[: b.ndim]
     options = {"n": layout.n, "vector": b.ndim == 1, "gate": gate, "driver": driver}
-    name = layer_name("solve", a.name, b.name, layout.device, options)
+    name = layer_name("solve", a.name, b.name, layout.device, layout.mode.value, options)
     origins = Operand(known_origins(layout.batch), a.numblocks[:-2], "")
     operands = _operand(a, "ii"), _operand(b, core), origins
-    layer = chunkwise(name, layout.device, _factor_and_solve, options, core, *operands)
+    layer = _tasks(name, layout, _factor_and_solve, options, core, *operands)
     return layer.array(solution[:-1] if b.ndim == 1 else solution, gate.dtype, gate.gpu)
 
 
@@ -111,6 +113,10 @@ def stored(F: Factorization) -> tuple[Any, ...]:
     """A record in the form in which a BatchedStore's tasks hold it."""
     leaves, skeleton = flatten(F)
     return *leaves, skeleton
+
+
+def _tasks(name: str, layout: Layout, *arguments: Any) -> Layer:
+    return chunkwise(name, layout.device, *arguments, mode=layout.mode)
 
 
 def _whole(a: da.Array, layout: Layout) -> da.Array:

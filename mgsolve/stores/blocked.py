@@ -15,6 +15,7 @@ import numpy as np
 
 from mgsolve.algorithms import pblas
 from mgsolve.algorithms.factored import Factorization
+from mgsolve.backends.math_mode import math_mode
 from mgsolve.flow.arrays import Chunks, Layer, blocks, layer_name
 from mgsolve.flow.record import Ref
 from mgsolve.flow.retile import Source, edges
@@ -55,8 +56,8 @@ class BlockedStore(Store):
         arrays = [rechunked(a, (*layout.batch, *a.chunks[-2:])) for a in arrays]
         sources = [Source(a, layout.rows, layout.columns) for a in arrays]
         grid = layout.rows, layout.columns, layout.dtype, layout.storage, layout.schedule
-        name = layer_name(label, [a.name for a in arrays], layout.algorithm, grid)
-        with _no_collection():
+        name = layer_name(label, [a.name for a in arrays], layout.algorithm, grid, layout.mode)
+        with _no_collection(), math_mode(layout.mode):
             tasks, factors = _write_factors(name, sources, layout)
         limits.warn_of_slow_links(layout)
         return cls(layout, Layer.on(name, tasks, *map(Layer.of, arrays)), factors)
@@ -68,9 +69,10 @@ class BlockedStore(Store):
     def read(self, label: str, reader: Reader, core: Chunks, gate: Gate) -> da.Array:
         schedule = self._schedule(self.layout.batch, gate)
         writer = TaskWriter(layer_name(label, self.layer.name, reader, gate, schedule), schedule)
-        origin, inputs = self._origins(gate)
+        (origin, inputs), mode = self._origins(gate), self.layout.mode
         for index, F in self.factors.items():
-            result = reader(F)
+            with math_mode(mode):
+                result = reader(F)
             tiled = isinstance(result, Tiles)
             parts = pblas.general(result).values if tiled else {(0,) * len(core): result}
             chunks = {
@@ -97,7 +99,7 @@ class BlockedStore(Store):
         origin, inputs = self._origins(gate)
         source = Source(b, sweep.given, edges(rhs[-1]))
         options = {"paired": self.paired_axes(b), "dtype": gate.dtype}
-        measure = bool(unknown_axes(rhs))
+        measure, mode = bool(unknown_axes(rhs)), self.layout.mode
         for index, (j, k) in itertools.product(blocks(solution[:-2]), enumerate(rhs[-1])):
             ours, theirs = _broadcast(index, self.layout.batch), _broadcast(index, rhs[:-2])
             F, B = self.factors[ours], Tiles(sweep.given, (0, k), gate.dtype)
@@ -106,7 +108,8 @@ class BlockedStore(Store):
                 B[i, 0] = load_rhs(F.info, *pieces, spans=spans, shape=(height, k), **options)
             known = tuple(axis[i] for axis, i in zip(rhs, theirs, strict=False))
             batch = batch_shape(pieces[0]) if measure else known
-            X, info = sweep(F, list(B.values.values()))
+            with math_mode(mode):
+                X, info = sweep(F, list(B.values.values()))
             X = [stack(*X)] if len(X) > len(solution[-2]) else X
             across, width = ((), None) if vector else ((j,), k)
             chunks = {
@@ -140,13 +143,14 @@ def solve_once(
     The layout's algorithm takes the Tiles and that tile, and gives a record with x and info.
     """
     grid, solve = (layout.rows, layout.columns, layout.dtype, layout.schedule), layout.algorithm
-    name = layer_name(label, a.name, b.name, solve, adjoint, gate, grid)
+    name = layer_name(label, a.name, b.name, solve, adjoint, gate, grid, layout.mode)
     shape = layout.n, b.size // layout.n
     source = Source(a, layout.rows, layout.columns, adjoint)
     limits.admit(layout, layout.factor_tasks + source.cut_count)
     pieces, spans = Source(b, (0, shape[0]), (0, shape[1])).pieces((), 0, 0)
     rhs = load(*pieces, spans=spans, shape=shape, dtype=gate.dtype)
-    found = solve(_load(source, (), layout), rhs)
+    with math_mode(layout.mode):
+        found = solve(_load(source, (), layout), rhs)
     writer = TaskWriter(name, layout.schedule, job=name)
     writer.write_chunks({(0,) * b.ndim: deliver_shaped(found.x, found.info, b.shape, gate=gate)})
     limits.warn_of_slow_links(layout)

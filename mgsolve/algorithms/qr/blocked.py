@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from mgsolve.algorithms.factored import SolvingFactors
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Tiles
+from mgsolve.kernels.gathering import share
 from mgsolve.kernels.householder import geqrf, larfb
 from mgsolve.kernels.status import first_failure
 
@@ -37,8 +38,9 @@ def factor(A: Tiles, anorm: Value, scales: Value = None) -> QRFactors:
         A[0, k], tau, T = geqrf(A[0, k], start)
         taus.append(tau)
         blocks.append(T)
+        shared = share(A[0, k])
         for j in range(k + 1, A.count):
-            A[0, j] = larfb(A[0, j], A[0, k], T, start, "C")  # Qkᴴ Aj
+            A[0, j] = larfb(A[0, j], A[0, k], T, start, "C", shared=shared)  # Qkᴴ Aj
     return QRFactors(A, taus, blocks, first_failure(anorm), anorm, scales)
 
 

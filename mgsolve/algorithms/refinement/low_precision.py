@@ -12,6 +12,7 @@ from mgsolve.algorithms.lu import LUFactors
 from mgsolve.backends import backend_of
 from mgsolve.backends.math_mode import MathMode, math_mode
 from mgsolve.backends.protocol import Array
+from mgsolve.backends.shared import Shared
 from mgsolve.flow.record import Ref, Value, kernel
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.kernels import columns, flops
@@ -58,7 +59,7 @@ def lu(A: Tiles) -> LUFactors:
             A[0, k], start, last=k == A.count - 1
         )
         permutations.append(P)
-        shared = _multipliers(A[0, k], A.columns[k + 1])
+        shared = None if type(A[0, k]) is Ref else Shared()
         # The entries grow to about √n times A's, which is too much for one float16.
         with math_mode(MathMode.FP16X3):
             for j in range(k + 1, A.count):
@@ -94,11 +95,6 @@ def low_precision_getrf(column: Array, start: int, last: bool) -> tuple[Array, .
         return columns.getrf(column, start, last)
     backend.copy(column[..., :start, :], out=panel[..., :start, :])
     return panel, None, *columns.for_updates(panel, order, start, last), no_failures(column)
-
-
-def _multipliers(panel: Value, top: int) -> Value:
-    """The panel's rows from ``top`` down, to be rounded only once if its updates all run here."""
-    return None if type(panel) is Ref else backend_of(panel).shared(panel[..., top:, :])
 
 
 def _invert_cholesky(a: Array, out: Array, info: Array) -> None:

@@ -11,6 +11,7 @@ from mgsolve.backends.cuda.auxiliary import casts, copies, scaling, sums
 from mgsolve.backends.cuda.blocked import cholesky, sizes
 from mgsolve.backends.cuda.dispatch import try_fused
 from mgsolve.backends.cuda.gesv import gesv
+from mgsolve.backends.cuda.int8.engine import CudaEngine
 from mgsolve.backends.cuda.libraries import lu, products, qr, routines, spectral
 from mgsolve.backends.cuda.low_precision import fp16_gemm, panel_lu
 from mgsolve.backends.cuda.runtime import streams, transfers
@@ -19,8 +20,11 @@ from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack, empty
 from mgsolve.backends.cuda.streaming_tsqr import streaming_tsqr
 from mgsolve.backends.cuda.trsm import trsm
+from mgsolve.backends.emulation import product as emulated
+from mgsolve.backends.emulation.engine import Engine
 from mgsolve.backends.math_mode import current_mode
-from mgsolve.backends.protocol import Array, Part, T, on_gpu
+from mgsolve.backends.protocol import Array, Part, T, on_gpu, product_shape
+from mgsolve.backends.shared import UNSHARED, Sharing
 
 
 class CudaBackend:
@@ -34,6 +38,7 @@ class CudaBackend:
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
         self._device = resources.device
+        self.int8: Engine = CudaEngine(resources)
 
     def run(self, work: Callable[[], T], *, wait: bool) -> T:
         return streams.run(self.resources, work, wait=wait)
@@ -165,14 +170,12 @@ class CudaBackend:
         *,
         transa: str = "N",
         transb: str = "N",
+        shared: Sharing = UNSHARED,
     ) -> None:
         if out.size and a.size:
-            fp16_gemm.multiply(self.resources, c, a, b, out, transa + transb, current_mode())
+            self._multiply(c, a, b, out, transa + transb, shared)
         else:
             copies.copy_into(self._device, out, c)
-
-    def shared(self, a: Array) -> Any:
-        return fp16_gemm.Shared(a)
 
     def matmul(
         self,
@@ -182,11 +185,12 @@ class CudaBackend:
         transa: str = "N",
         transb: str = "N",
         out: Array = None,
+        shared: Sharing = UNSHARED,
     ) -> Array:
         if out is None:
-            out = products.empty_product(a, b, transa + transb)
+            out = empty(product_shape(a, b, transa + transb), np.result_type(a.dtype, b.dtype))
         if a.size and b.size:
-            fp16_gemm.multiply(self.resources, None, a, b, out, transa + transb, current_mode())
+            self._multiply(None, a, b, out, transa + transb, shared)
         else:
             out[...] = 0
         return out
@@ -197,6 +201,12 @@ class CudaBackend:
 
     def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
         return scaling.scale(a, rows, columns, dtype)
+
+    def _multiply(
+        self, c: Array, a: Array, b: Array, out: Array, ops: str, shared: Sharing
+    ) -> None:
+        if not emulated.multiply(self.int8, c, [(a, b)], [ops], out, shared):
+            fp16_gemm.multiply(self.resources, c, a, b, out, ops, current_mode(), shared[0])
 
 
 def _one_batch_axis(a: Array) -> Array:

@@ -8,7 +8,7 @@ import cupy
 
 from mgsolve.backends.cuda.blocked import eigh
 from mgsolve.backends.cuda.blocked import routines as blocked
-from mgsolve.backends.cuda.fused import regression, routines
+from mgsolve.backends.cuda.fused import matmul, regression, routines
 from mgsolve.backends.cuda.libraries import batched_eigh
 from mgsolve.backends.cuda.runtime import streams
 from mgsolve.backends.cuda.runtime.bindings import guarded
@@ -25,6 +25,7 @@ _ONE_LAUNCH: dict[str, Routine] = {
     "geqrf": routines.geqrf,
     "hegv": routines.hegv,
     "lu": routines.lu,
+    "matmul": matmul.matmul,
     "pinv_adjoint": routines.pinv_adjoint,
     "polar": routines.polar,
     "posv": routines.posv,

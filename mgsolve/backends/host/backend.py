@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
+from mgsolve.backends.emulation import product as emulated
+from mgsolve.backends.emulation.engine import Engine
 from mgsolve.backends.host.dispatch import try_fused
+from mgsolve.backends.host.residues import HostEngine
 from mgsolve.backends.host.screening import blank
 from mgsolve.backends.host.square_stacks import row_order
 from mgsolve.backends.host.triangular import trsm
-from mgsolve.backends.protocol import Array, Part, T, on_gpu
+from mgsolve.backends.protocol import Array, Part, T, on_gpu, product_shape
 from mgsolve.backends.scaling import any_unsafe, safe_scales
+from mgsolve.backends.shared import UNSHARED, Sharing
 from mgsolve.errors import NOT_FINITE
 
 _SMALL_QR = 4096  # Up to this many entries, NumPy's copies cost less than a call for each matrix.
@@ -20,6 +24,7 @@ _SMALL_QR = 4096  # Up to this many entries, NumPy's copies cost less than a cal
 
 class HostBackend:
     xp: Any = np
+    int8: Engine = HostEngine()
     reflector_block = 128
     diag_block = 0
     qdwh_order = 0
@@ -200,11 +205,10 @@ class HostBackend:
         *,
         transa: str = "N",
         transb: str = "N",
+        shared: Sharing = UNSHARED,
     ) -> None:
-        np.subtract(c, self.matmul(a, b, transa=transa, transb=transb), out=out)
-
-    def shared(self, a: Array) -> Any:
-        return a
+        if not emulated.multiply(self.int8, c, [(a, b)], [transa + transb], out, shared):
+            np.subtract(c, _product(a, b, transa, transb), out=out)
 
     def matmul(
         self,
@@ -214,10 +218,13 @@ class HostBackend:
         transa: str = "N",
         transb: str = "N",
         out: Array = None,
+        shared: Sharing = UNSHARED,
     ) -> Array:
-        # The product of the transposes is row-major, so its transpose is column-major.
-        left, right = _apply(b, transb).swapaxes(-1, -2), _apply(a, transa).swapaxes(-1, -2)
-        product = np.matmul(left, right, order="C").swapaxes(-1, -2)
+        ops = transa + transb
+        own = self.empty(product_shape(a, b, ops), np.result_type(a, b)) if out is None else out
+        if emulated.multiply(self.int8, None, [(a, b)], [ops], own, shared):
+            return own
+        product = _product(a, b, transa, transb)
         return product if out is None else self.copy(product, out=out)
 
     def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
@@ -242,6 +249,12 @@ def _readable(a: Array) -> Array:
 
 def _writable(a: Array) -> Array:
     return a.reshape(-1, *a.shape[-2:], copy=False)
+
+
+def _product(a: Array, b: Array, transa: str, transb: str) -> Array:
+    """The product of the transposes is row-major, so its transpose is column-major."""
+    left, right = _apply(b, transb).swapaxes(-1, -2), _apply(a, transa).swapaxes(-1, -2)
+    return np.matmul(left, right, order="C").swapaxes(-1, -2)
 
 
 def _apply(a: Array, trans: str) -> Array:

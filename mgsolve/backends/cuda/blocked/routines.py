@@ -84,11 +84,11 @@ def transposed_inverse(resources: Resources, a: Array, *, dtype: np.dtype) -> Re
     if not _suits(a, dtype):
         return None
     x, info, n, device = cupy.empty(a.shape, dtype), _codes(a), a.shape[-1], resources.device
+    eye = cupy.eye(n, dtype=dtype)
     for z, matrices, out, codes in _slices(resources, dtype, a, x, info):
         pivots, shifts = _lu(resources, matrices, out, codes)
         follow_swaps(resources, pivots, codes, places=(places := cupy.empty_like(pivots)))
-        z.fill(0)
-        z.reshape(len(z), -1)[:, :: n + 1] = 1
+        copy_into(device, z.swapaxes(1, 2), cupy.broadcast_to(eye.T, z.shape))
         invert_lower(resources, Stack(out).T, Stack(z).T)
         trsm(resources, Stack(out).T, Stack(z).T, lower=False, unit=True)
         copy_into(device, out.swapaxes(1, 2), z.swapaxes(1, 2), order=places)
@@ -123,11 +123,12 @@ def _slices(resources: Resources, dtype: np.dtype, a: Array, *others: Array) -> 
     """Yield room for a slice of row-major matrices, and that slice of each array's batch."""
     axes, n = a.ndim - 2, a.shape[-1]
     flat = [x.reshape(-1, *x.shape[axes:]) for x in (a, *others)]
-    room = None
-    for part in sizes.slices(resources.device, len(flat[0]), n * n * dtype.itemsize):
+    room, length = None, sizes.padded(n, dtype)
+    for part in sizes.slices(resources.device, len(flat[0]), n * length * dtype.itemsize):
         own = [x[part] for x in flat]
-        room = resources.scratch.array("factor", own[0].shape, dtype) if room is None else room
-        yield [room[: len(own[0])], *own]
+        if room is None:
+            room = resources.scratch.array("factor", (len(own[0]), n, length), dtype)
+        yield [room[: len(own[0]), :, -n:], *own]
 
 
 def _cholesky(resources: Resources, a: Array, factor: Array, info: Array) -> Array:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from mgsolve.backends.cuda.runtime.driver import Device
 
 _MEMORY_SHARE = 1 / 32  # of the GPU's memory, for the workspace of one slice
 _FEWEST = 8
+_ALIGNMENT = 64  # bytes
 _SMALLEST = 33  # A smaller matrix is for the fused kernels, or not worth compiling for.
 
 
@@ -22,5 +25,14 @@ def slices(device: Device, count: int, each_bytes: int) -> Iterator[slice]:
 
 
 def half(n: int, unit: int) -> int:
-    """Where to split n, which exceeds ``unit``: at a multiple of it near the middle."""
-    return -(-n // (2 * unit)) * unit
+    """Where to split n, which exceeds ``unit``: near the middle, a multiple of it from the end.
+
+    What is left after each step then fills whole warps, and whole tiles of cuBLAS's products.
+    """
+    return n - max(-(-n // unit) // 2, 1) * unit
+
+
+def padded(n: int, dtype: np.dtype) -> int:
+    """The distance between rows of n entries at which the ends of all are aligned."""
+    unit = _ALIGNMENT // dtype.itemsize
+    return -(-n // unit) * unit

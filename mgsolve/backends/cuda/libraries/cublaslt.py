@@ -7,12 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgsolve.backends.cuda.runtime.bindings import DATA_TYPE, OPERATION, call, cublas, supports
+from mgsolve.backends.cuda.runtime.bindings import (
+    DATA_TYPE,
+    OPERATION,
+    call,
+    cublas,
+    failure,
+    supports,
+)
 from mgsolve.backends.cuda.runtime.bindings import cublasLt as lt
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack
+from mgsolve.backends.protocol import Array
 
 _BACKGROUND_SIDE = 2048
+_COMPUTE_TYPES = {"f": "COMPUTE_32F", "d": "COMPUTE_64F", "i": "COMPUTE_32I"}
 
 
 class _Operand(NamedTuple):
@@ -23,6 +32,8 @@ class _Operand(NamedTuple):
     across: int
     alignment: int
     kind: int
+    batch: int = 1
+    step: int = 0
 
     @classmethod
     def of(cls, stack: Stack) -> _Operand:
@@ -34,10 +45,10 @@ class _Plan:
     """Descriptors and an algorithm for one shape of product. ``found`` is false without one."""
 
     def __init__(
-        self, handle: int, dtype: np.dtype, trans: str, operands: tuple[_Operand, ...], limit: int
+        self, handle: int, limit: int, dtype: np.dtype, trans: str, operands: tuple[_Operand, ...]
     ) -> None:
         kind = DATA_TYPE[dtype.char]
-        compute = cublas.ComputeType["COMPUTE_32F" if dtype.char in "fF" else "COMPUTE_64F"]
+        compute = cublas.ComputeType[_COMPUTE_TYPES[dtype.char.lower()]]
         with ExitStack() as cleanup:
 
             def create(what: str, *arguments: Any) -> int:
@@ -47,6 +58,11 @@ class _Plan:
 
             self.product = create("matmul_desc", compute, kind)
             self.layouts = [create("matrix_layout", x.kind, x.m, x.n, x.across) for x in operands]
+            for layout, x in zip(self.layouts, operands, strict=True):
+                batch = {"BATCH_COUNT": (x.batch, "i4"), "STRIDED_BATCH_OFFSET": (x.step, "i8")}
+                for name, value in batch.items() if x.batch > 1 else ():
+                    attribute = lt.MatrixLayoutAttribute[name]
+                    _set(lt.matrix_layout_set_attribute, layout, attribute, *value)
             preference = create("matmul_preference")
             for letter, op in zip("AB", trans, strict=True):
                 attribute = lt.MatmulDescAttribute[f"TRANS{letter}"]
@@ -84,19 +100,49 @@ def multiply(
     that another thread's chain of short kernels need not wait for it.
     """
     signs, c = ((1, 0), out) if c is None else ((-1, 1), c)
-    key, plans = (out.dtype, trans, tuple(map(_Operand.of, (a, b, c, out)))), resources.plans
-    plan = plans.get(key, lambda: _Plan(resources.cublaslt, *key, plans.workspace_limit))
+    key = out.dtype, trans, tuple(map(_Operand.of, (a, b, c, out)))
+    large = min(out.m, out.n) >= _BACKGROUND_SIDE
+    with resources.in_background() if large else nullcontext(resources.stream) as stream:
+        return _run(resources, key, signs, (a.ptr, b.ptr, c.ptr, out.ptr), stream)
+
+
+def multiply_int8(resources: Resources, a: Array, b: Array, out: Array, stream: Any) -> None:
+    """Write each matrix of b aᵀ to the int32 stack ``out``. All three are row-major.
+
+    ``out`` is padded, and the memory of the operands must hold as many rows as it calls for.
+    """
+    (count, n, m), k = out.shape, a.shape[-1]
+
+    def run(first: int, batch: int) -> bool:
+        operands = tuple(
+            _Operand(rows, columns, rows, 32, DATA_TYPE[x.dtype.char], batch, step)
+            for x, rows, columns in ((a, k, m), (b, k, n), (out, m, n), (out, m, n))
+            for step in [x.strides[0] // x.itemsize]
+        )
+        addresses = tuple(x.data.ptr + first * x.strides[0] for x in (a, b, out, out))
+        return _run(resources, (out.dtype, "TN", operands), (1, 0), addresses, stream)
+
+    # Some releases of cuBLASLt refuse a batch of such products.
+    if not (run(0, count) or all(run(i, 1) for i in range(count))):
+        remedy = 'Set the Dask option mgsolve.emulation to "off".'
+        raise failure("cublasLt.matmul", f"it has no int8 product for this GPU. {remedy}")
+
+
+def _run(
+    resources: Resources, key: Any, signs: tuple[int, int], addresses: tuple[int, ...], stream: Any
+) -> bool:
+    """Find the plan for ``key``, and multiply the A, B, C and D at these addresses by it."""
+    plans = resources.plans
+    plan = plans.get(key, lambda: _Plan(resources.cublaslt, plans.workspace_limit, *key))
     if plan.found:
-        alpha, beta = (np.array(sign, out.dtype) for sign in signs)
+        alpha, beta = (np.array(sign, key[0]) for sign in signs)
         workspace = resources.scratch.device("workspace", int(plan.choice.workspace_size))
-        of_a, of_b, of_c, of_out = plan.layouts
-        large = min(out.m, out.n) >= _BACKGROUND_SIDE
-        with resources.in_background() if large else nullcontext(resources.stream) as stream:
-            plan.found = supports(
-                lt.matmul,
-                *(resources.cublaslt, plan.product, alpha.ctypes.data, a.ptr, of_a, b.ptr, of_b),
-                *(beta.ctypes.data, c.ptr, of_c, out.ptr, of_out),
-                plan.choice.ptr,  # The algorithm is the first member of the heuristic's result.
-                *(workspace.data.ptr, workspace.size, stream.ptr),
-            )
+        a, b, c, out = zip(addresses, plan.layouts, strict=True)
+        plan.found = supports(
+            lt.matmul,
+            *(resources.cublaslt, plan.product, alpha.ctypes.data, *a, *b),
+            *(beta.ctypes.data, *c, *out),
+            plan.choice.ptr,  # The algorithm is the first member of the heuristic's result.
+            *(workspace.data.ptr, workspace.size, stream.ptr),
+        )
     return plan.found

@@ -6,7 +6,7 @@ from mgsolve.backends.cuda.auxiliary.copies import copy
 from mgsolve.backends.cuda.libraries import cublaslt, routines
 from mgsolve.backends.cuda.runtime.driver import Device
 from mgsolve.backends.cuda.runtime.resources import Resources
-from mgsolve.backends.cuda.runtime.stack import Stack, empty
+from mgsolve.backends.cuda.runtime.stack import Stack
 from mgsolve.backends.protocol import Array
 
 _LARGE = 1 << 20  # entries of a result that is worth a cuBLASLt plan even in place
@@ -33,12 +33,6 @@ def herk(resources: Resources, c: Array, a: Array) -> None:
     device, real = resources.device, c.dtype.kind == "f"
     given = _operand(device, a, "N", c.dtype) if real else (readable(device, a, c.dtype), "N")
     routines.herk(resources, Stack(c), *given)
-
-
-def empty_product(a: Array, b: Array, ops: str) -> Array:
-    """Allocate the result of op(a) op(b)."""
-    m, n = a.shape[-2 if ops[0] == "N" else -1], b.shape[-1 if ops[1] == "N" else -2]
-    return empty((*a.shape[:-2], m, n), np.result_type(a.dtype, b.dtype))
 
 
 def addend(device: Device, c: Array, out: Array) -> Array:

@@ -17,7 +17,7 @@ from mgsolve.backends.cuda.libraries import products
 from mgsolve.backends.cuda.runtime.driver import Device
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import empty
-from mgsolve.backends.protocol import Array
+from mgsolve.backends.protocol import Array, product_shape
 
 Decomposition = tuple[Array, Array, Array, Array]
 """U, S, Vᴴ and codes, for a stack with one batch axis. Without vectors, U and Vᴴ are empty."""
@@ -80,7 +80,7 @@ def _errors(resources: Resources, a: Array, u: Array, s: Array, vh: Array) -> Ar
     x = cupy.broadcast_to(x, (count, n, PROBES))
 
     def product(left: Array, right: Array, ops: str = "NN") -> Array:
-        out = products.empty_product(left, right, ops)
+        out = empty(product_shape(left, right, ops), a.dtype)
         products.multiply(resources, None, left, right, out, ops)
         return out
 

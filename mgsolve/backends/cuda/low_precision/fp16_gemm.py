@@ -5,6 +5,8 @@ products low · high, high · low and high · high are laid end to end along the
 product is a real one in which x + iy on the left is [[x, −y], [y, x]], and on the right [x; y].
 """
 
+from functools import partial
+
 import cupy
 import numpy as np
 
@@ -15,33 +17,39 @@ from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack
 from mgsolve.backends.math_mode import MathMode
 from mgsolve.backends.protocol import Array
+from mgsolve.backends.shared import Shared
 
-_TERMS = {MathMode.NATIVE: 0, MathMode.FP16: 1, MathMode.FP16X3: 3}
+_TERMS = {MathMode.FP16: 1, MathMode.FP16X3: 3}
 _SMALLEST = 1 << 30  # the multiplications from which the rounding pays
 _ALIGNMENT = 64
 
 
-class Shared:
-    """A left operand, which keeps the form that its first float16 product gives it."""
-
-    def __init__(self, array: Array) -> None:
-        self.array, self.size = array, array.size
-        self.packed: tuple[Stack, str] | None = None
-
-
 def multiply(
-    resources: Resources, c: Array, a: Array, b: Array, out: Array, ops: str, mode: MathMode
+    resources: Resources,
+    c: Array,
+    a: Array,
+    b: Array,
+    out: Array,
+    ops: str,
+    mode: MathMode,
+    shared: Shared | None = None,
 ) -> None:
     """Write c − op(a) op(b) to ``out``, or the product if ``c`` is None. No operand is empty.
 
-    The operands are rounded if ``mode`` permits it and it pays. ``a`` may be a ``Shared``.
+    The operands are rounded if ``mode`` permits it and it pays. ``shared`` keeps the rounded ``a``.
     """
-    left, terms = a if isinstance(a, Shared) else Shared(a), _TERMS[mode]
-    if terms and _suits(resources.device, out, left.array, b, ops[0]):
-        c = products.addend(resources.device, c, out)
-        if _multiply_rounded(resources, c, left, b, out, ops, terms):
+    terms, device = _TERMS.get(mode), resources.device
+    if terms and _suits(device, out, a, b, ops[0]):
+        c = products.addend(device, c, out)
+        pack = partial(
+            _pack, device, a if ops[0] == "N" else a.swapaxes(-1, -2), ops[0], terms, True
+        )
+        left, op_left = shared.get("float16", pack) if shared else pack()
+        right, op = _pack(device, b.swapaxes(-1, -2) if ops[1] == "N" else b, ops[1], terms, False)
+        base, trans = None if c is None else _as_real(c), op_left + ("T" if op == "N" else "N")
+        if cublaslt.multiply(resources, base, left, right, _as_real(out), trans):
             return
-    products.multiply(resources, c, left.array, b, out, ops)
+    products.multiply(resources, c, a, b, out, ops)
 
 
 def _suits(device: Device, out: Array, a: Array, b: Array, transa: str) -> bool:
@@ -49,18 +57,6 @@ def _suits(device: Device, out: Array, a: Array, b: Array, transa: str) -> bool:
     large = out.size * a.shape[-1 if transa == "N" else -2] >= _SMALLEST and min(out.shape[-2:]) > 1
     lone = out.size == out.shape[-2] * out.shape[-1]
     return single and large and lone and device.compute_capability >= (8, 0)
-
-
-def _multiply_rounded(
-    resources: Resources, c: Array, a: Shared, b: Array, out: Array, ops: str, terms: int
-) -> bool:
-    """Round and multiply, or return False if cuBLASLt cannot. ``c`` is column-major, or None."""
-    device = resources.device
-    turned = a.array if ops[0] == "N" else a.array.swapaxes(-1, -2)
-    left, op_left = a.packed = a.packed or _pack(device, turned, ops[0], terms, True)
-    right, op = _pack(device, b.swapaxes(-1, -2) if ops[1] == "N" else b, ops[1], terms, False)
-    base, trans = None if c is None else _as_real(c), op_left + ("T" if op == "N" else "N")
-    return cublaslt.multiply(resources, base, left, right, _as_real(out), trans)
 
 
 def _pack(device: Device, x: Array, op: str, terms: int, left: bool) -> tuple[Stack, str]:

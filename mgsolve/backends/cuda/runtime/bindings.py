@@ -14,7 +14,7 @@ from mgsolve.errors import DeviceError, OutOfMemory
 
 __all__ = ["cublas", "cublasLt", "cusolverDn", "cusparse"]
 
-DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5, "e": 2}
+DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5, "e": 2, "b": 3, "i": 10}
 """cudaDataType by dtype character."""
 
 OPERATION = {"N": cublas.Operation.N, "T": cublas.Operation.T, "C": cublas.Operation.C}

@@ -1,0 +1,60 @@
+"""Whether a plan's products are emulated on the int8 tensor cores, and what memory that takes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from mgsolve.backends.emulation import gain
+from mgsolve.backends.emulation.moduli import system
+from mgsolve.backends.math_mode import MathMode
+from mgsolve.kernels.gathering import INNER
+from mgsolve.plan.grids import most
+from mgsolve.plan.variants import Tiling
+
+if TYPE_CHECKING:
+    from mgsolve.plan.layout import Layout
+
+_BLOCK = 4096 * 2048  # entries of a result whose int32 products are held at once
+_MARGIN = 1 / 8  # of a worker's limit, by which its running tasks may exceed that
+
+
+def mode(layout: Layout) -> MathMode:
+    """Emulate if the plan's typical update is faster for it, and its residues have room."""
+    if not (layout.may_emulate and layout.cost.emulated and layout.m and layout.n):
+        return MathMode.NATIVE
+    workers = layout.capacity
+    card = gain.ratios(workers.compute_capability) if workers.gpu else None
+    if most(layout.batch) > 1 or not gain.pays(card, layout.dtype, *layout.typical_product):
+        return MathMode.NATIVE
+    if workers.room and layout.residue_bytes > _room(layout, workers.room):
+        return MathMode.NATIVE
+    return MathMode.INT8 | MathMode.GATHERED if workers.workers == 1 else MathMode.INT8
+
+
+def _room(layout: Layout, room: int) -> float:
+    """A steered program that spills anyway still spends its time in products, unlike a loop."""
+    left = room - layout.peak_bytes
+    return _MARGIN * room if layout.cost.steering and left < 0 else left
+
+
+def typical_product(layout: Layout) -> tuple[int, int, int, int]:
+    """The m, n and k of a factorization's large updates, and how many lines of them are shared."""
+    half = min(layout.m, layout.n) // 2
+    width = layout.division[0] if layout.division else layout.columns[1]
+    if width >= layout.n:
+        return half, half, half, 0
+    if layout.storage.tiling is Tiling.COLUMNS and not layout.division:
+        return layout.m - half, width, width, layout.m - half
+    inner = max(min(INNER, half), width) if layout.capacity.workers == 1 else width
+    return width, width, inner, 2 * width
+
+
+def residue_bytes(layout: Layout) -> int:
+    """What the residues of a panel take, and the int32 products of two threads.
+
+    The calls of a steered program that are tasks of their own share nothing.
+    """
+    m, n, k, _ = layout.typical_product
+    apart = layout.cost.steering and not layout.steering.alone
+    lines = (m if apart else max(layout.m - k, m)) + min(n, 2048)
+    return system(layout.dtype).planes * (lines * k + 2 * 4 * min(m * n, _BLOCK))

@@ -1,5 +1,7 @@
 """Factorizations, solves and products that are emulated in int8, beside the native ones."""
 
+from unittest import mock
+
 import dask
 import dask.array as da
 import numpy as np
@@ -9,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mgsolve as mg
 from mgsolve.backends import HOST
 from mgsolve.capacity import Capacity
-from mgsolve.kernels import gathering
+from mgsolve.kernels import cholesky_qr, gathering
 from tests import matrices
-from tests.emulation import emulating, natively, precisely
+from tests.emulation import emulating, natively, on_backend, precisely
 from tests.matrices import THRESHOLD, adjoint, gaussian, host, positive, tiles, ungrouped
 
 N = 200
@@ -67,6 +69,26 @@ def test_lapacks_ratios_for_qr(done, dtype, shape):
         f = mg.QR(a)
         matrices.assert_qr(a, *dask.compute(f.Q(), f.R))
     assert len(done) > 5
+
+
+@pytest.mark.parametrize("triangular", [False, True])
+def test_a_panel_by_cholesky_qr_has_lapacks_reflectors(device, dtype, triangular):
+    a = (
+        np.triu(gaussian((700, 300), dtype), -700 * (not triangular))
+        + 40 * np.eye(700, 300, dtype=dtype) * triangular
+    )
+    with (
+        tiles(300),
+        emulating(),
+        mock.patch.object(cholesky_qr, "factor", wraps=cholesky_qr.factor) as spy,
+    ):
+        found = dask.compute(*mg.qr(a, "raw"))
+    for ours, theirs in zip(found, np.linalg.qr(a, "raw"), strict=True):
+        assert_allclose(ours, theirs, atol=2000 * np.finfo(dtype).eps)
+    assert spy.called
+    assert (
+        on_backend(lambda backend, a: cholesky_qr.factor(backend.copy(a)) is None, a) == triangular
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex64"])

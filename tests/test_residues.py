@@ -3,9 +3,10 @@
 import itertools
 import math
 
+import dask
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from mgsolve.backends.emulation import product
 from mgsolve.backends.emulation.engine import Block
@@ -46,6 +47,18 @@ def emulated(a, b, mode=INT8, c=None, trans="NN", shared=(None, None)):
         return on_backend(work, a, b, *([] if c is None else [c]))
 
 
+@pytest.fixture(
+    params=["cpu", *(pytest.param(x, marks=pytest.mark.gpu) for x in ("gpu", "cuBLASLt"))]
+)
+def engine(request, monkeypatch):
+    """The host's, the GPU's, and the GPU's with the products that other architectures use."""
+    with dask.config.set({"mgsolve.device": "cpu" if request.param == "cpu" else "gpu"}):
+        found = on_backend(lambda backend: backend.int8)
+        if request.param == "cuBLASLt":
+            monkeypatch.setattr(found, "tiled", False)
+        yield found
+
+
 def test_the_moduli_are_coprime_and_have_their_roots(dtype):
     numbers = system(dtype)
     assert all(math.gcd(*pair) == 1 for pair in itertools.combinations(numbers.moduli, 2))
@@ -56,7 +69,8 @@ def test_the_moduli_are_coprime_and_have_their_roots(dtype):
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_residues_are_congruent_to_the_entries(device, dtype, order):
+def test_residues_are_congruent_to_the_entries(engine, dtype, order, monkeypatch):
+    monkeypatch.setattr(engine, "tiled", False, raising=False)
     x, numbers = np.array(longest_rows((37, 150), dtype, 0), order=order), system(dtype)
     x[5, 0], x[5, 1:] = np.rint(numbers.largest_norm), 0
     found = host(on_backend(lambda b, x, s: b.int8.split([x], [None], s), x, np.ones(37)))[
@@ -70,7 +84,7 @@ def test_residues_are_congruent_to_the_entries(device, dtype, order):
 
 
 @pytest.mark.parametrize("conjugated", [False, True])
-def test_products_of_the_longest_integers_are_right_to_the_last_bit(device, dtype, conjugated):
+def test_products_of_the_longest_integers_are_right_to_the_last_bit(engine, dtype, conjugated):
     a, b = longest_rows((35, 70), dtype, 0), longest_rows((9, 70), dtype, 1)
     b[5:8] = a[:3] if conjugated else a[:3].conj()  # These reach ±P/2.
 
@@ -89,7 +103,7 @@ def test_products_of_the_longest_integers_are_right_to_the_last_bit(device, dtyp
         assert (abs(ours - exact) <= bound).all()
 
 
-def test_a_product_that_floating_point_gets_exactly_is_exact(device, dtype):
+def test_a_product_that_floating_point_gets_exactly_is_exact(engine, dtype):
     size = 2 ** (np.finfo(dtype).nmant // 2 - 6)
     a, b = (np.rint(size * gaussian(x, dtype, len(x))) for x in ((40, 100), (100, 50)))
     assert_array_equal(emulated(a, b), a @ b)
@@ -97,7 +111,7 @@ def test_a_product_that_floating_point_gets_exactly_is_exact(device, dtype):
 
 @pytest.mark.parametrize("trans", ["NN", "NC", "CN", "TC", "CT", "CC"])
 @pytest.mark.parametrize("order", "CF")
-def test_every_transposition_and_layout(device, dtype, trans, order):
+def test_every_transposition_and_layout(engine, dtype, trans, order):
     a, b, c = (gaussian(x, dtype, len(x) + x[0]) for x in ((150, 90), (90, 70), (150, 70)))
     left, right = (np.array(op(x, own), order=order) for x, own in zip((a, b), trans, strict=True))
     found = emulated(left, right, c=np.array(c, order=order), trans=trans)
@@ -106,11 +120,12 @@ def test_every_transposition_and_layout(device, dtype, trans, order):
     assert_array_equal(found, emulated(a, b, c=c))
 
 
-def test_blocks_and_kept_residues_do_not_change_a_bit(device, monkeypatch):
-    a, b = gaussian((200, 80)) * np.geomspace(1, 1e9, 80), gaussian((80, 170), seed=1)
+def test_blocks_and_kept_residues_do_not_change_a_bit(engine, monkeypatch):
+    a, b = gaussian((600, 80)) * np.geomspace(1, 1e9, 80), gaussian((80, 2400), seed=1)
     b /= np.geomspace(1, 1e9, 80)[:, None]
-    wanted, shared, engine = emulated(a, b), Shared(), on_backend(lambda backend: backend.int8)
-    monkeypatch.setattr(engine, "block", (64, 32))
+    wanted, shared = emulated(a, b), Shared()
+    assert_allclose(wanted, a @ b, atol=1e-13)
+    monkeypatch.setattr(engine, "block", (256, 512))
     assert emulated(a, 3 * b[:, ::-1], shared=(shared, None)) is not None
     assert_array_equal(emulated(a, b, shared=(shared, None)), wanted)
     monkeypatch.setattr(engine, "has_room", lambda nbytes: False)
@@ -120,7 +135,7 @@ def test_blocks_and_kept_residues_do_not_change_a_bit(device, monkeypatch):
 @pytest.mark.parametrize("mode", [INT8, NORMWISE])
 @pytest.mark.parametrize("entry", [np.nan, np.inf, 1e300])
 @pytest.mark.parametrize("side", [0, 1])
-def test_nan_inf_and_extreme_entries_are_left_to_the_native_product(device, mode, entry, side):
+def test_nan_inf_and_extreme_entries_are_left_to_the_native_product(engine, mode, entry, side):
     operands = gaussian((2, 40, 40))
     operands[0, :, 7] = 0
     operands[side, 7 if np.isinf(entry) else 8, 7] = entry
@@ -128,7 +143,7 @@ def test_nan_inf_and_extreme_entries_are_left_to_the_native_product(device, mode
 
 
 @pytest.mark.parametrize("mode", [INT8, NORMWISE])
-def test_rows_of_zeros_stay_zero_and_tiny_ones_go_native(device, mode):
+def test_rows_of_zeros_stay_zero_and_tiny_ones_go_native(engine, mode):
     a, b = gaussian((2, 60, 200))
     a[3], b[5], a[:, :100] = 0, 0, 0
     found = emulated(a, b.T, mode)

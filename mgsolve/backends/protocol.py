@@ -127,6 +127,12 @@ class Backend(Protocol):
         A singular matrix is factored to the end. One marked NOT_FINITE gets no swaps.
         """
 
+    def getrfnp(self, a: Array) -> Array:
+        """Overwrite one square of order up to 128 with the L and U of a − S, without pivoting.
+
+        S is diagonal, with the 1 or −1 that makes each pivot larger. Its diagonal is returned.
+        """
+
     def low_precision_getrf(self, a: Array, out: Array) -> Array:
         """Write the single-precision ``a``'s L and U to ``out``, and return its row order.
 

@@ -11,7 +11,7 @@ from mgsolve.backends.math_mode import MathMode, math_mode, normwise
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.shared import Shared, part
 from mgsolve.flow.record import kernel
-from mgsolve.kernels import flops
+from mgsolve.kernels import cholesky_qr, flops
 from mgsolve.kernels.cuts import from_diagonal
 from mgsolve.kernels.tiles import writable
 
@@ -21,11 +21,13 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     """The panel, LAPACK's tau, and each block's T side by side."""
     backend = backend_of(column)
     panel = writable(column)
-    tau = backend.geqrf(panel[..., start:, :])
-    count = tau.shape[-1]
-    # An emulated product needs all reflectors at once, for the sake of its inner dimension.
-    height = panel.shape[-2] - start
-    size = count if _emulates(panel, height, count, count) else min(count, backend.reflector_block)
+    below = panel[..., start:, :]
+    # An emulated product needs all reflectors in one block, for the sake of its inner dimension.
+    count = min(below.shape[-2:])
+    whole = _emulates(panel, below.shape[-2], count, count)
+    if whole and panel.ndim == 2 and (t := cholesky_qr.factor(below)) is not None:
+        return panel, t.diagonal().copy(), t
+    tau, size = backend.geqrf(below), count if whole else min(count, backend.reflector_block)
     blocks = backend.empty((*tau.shape[:-1], size, count), tau.dtype)
     for own in _blocks(blocks):
         v, factors = _reflectors(panel, start, own), tau[..., own, None]

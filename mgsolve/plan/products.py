@@ -52,7 +52,7 @@ class ProductLayout(Layout):
         """How many products of tiles one call sums. On several workers it must gather them."""
         if self.thin and self.capacity.workers > 1:
             return 1
-        room = (self.capacity.room or math.inf) / (4 * self.capacity.threads)
+        room = (self.capacity.room or math.inf) / (4 * min(self.capacity.threads, 2))
         fitting = int(min(room / max(self.pair_bytes, 1), _MOST_PAIRS))
         return max(min(fitting, len(self.inner) - 1), 1)
 

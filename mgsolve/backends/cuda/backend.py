@@ -107,6 +107,9 @@ class CudaBackend:
             lu.getrf(self.resources, Stack(a), pivots, info)
         return pivots
 
+    def getrfnp(self, a: Array) -> Array:
+        return lu.getrfnp(self._device, a)
+
     def low_precision_getrf(self, a: Array, out: Array) -> Array:
         return panel_lu.getrf(self.resources, a, out)
 

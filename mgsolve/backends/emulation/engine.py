@@ -8,19 +8,16 @@ from mgsolve.backends.emulation.gain import Ratios
 
 Array = Any
 
-ALIGNMENT = 32
-"""Residues are padded to a multiple of this many rows, and with zeros to as many columns."""
 
-
-def aligned(length: int) -> int:
-    return -(-length // ALIGNMENT) * ALIGNMENT
+def aligned(length: int, unit: int) -> int:
+    return -(-length // unit) * unit
 
 
 class Block(NamedTuple):
     """Some rows of an operand, ready to be multiplied."""
 
     residues: Array
-    """int8, by sign, modulus, row and inner index."""
+    """int8, by sign, modulus, row and inner index. An engine may pad and reorder each plane."""
     units: Array
     """For each row, what its integer 1 stands for."""
     conjugated: bool = False
@@ -34,6 +31,9 @@ class Engine(Protocol):
     """
 
     ratios: Ratios | None
+
+    alignment: int
+    """Residues can be cut between their rows at the multiples of this."""
 
     block: tuple[int, int]
     """The most rows and columns of a real result that should be made at once."""

@@ -22,11 +22,13 @@ class Ratios(NamedTuple):
     double: float
     single: float
     byte: float
+    sum_bytes: float = 7
+    """How many bytes, in effect, are moved for each integer sum."""
 
 
 _DATA_CENTRE = {
     (8, 0): Ratios(double=25, single=25, byte=280),
-    (9, 0): Ratios(double=25.5, single=27.5, byte=480),
+    (9, 0): Ratios(double=25.5, single=27.5, byte=480, sum_bytes=2.5),
     (10, 0): Ratios(double=80, single=45, byte=500),
 }
 # The other architectures have little hardware for double precision, and much for single. Their
@@ -48,5 +50,5 @@ def pays(card: Ratios | None, dtype: np.dtype, m: int, n: int, k: int, shared: i
     planes, flops = system(dtype).planes, 2 * m * n * k
     native = flops * (card.single if dtype.char in "fF" else card.double)
     split = k * (m + n - shared + shared / _READERS) * (planes + 2.5 * dtype.itemsize)
-    moved = 7 * planes * m * n + split + _FIXED_BYTES
+    moved = card.sum_bytes * planes * m * n + split + _FIXED_BYTES
     return _LEAST_GAIN * (planes * flops + card.byte * moved) <= native * (1, 4)[dtype.kind == "c"]

@@ -8,14 +8,16 @@ import itertools
 from collections.abc import Sequence
 
 from mgsolve.backends.emulation import gain, guard
-from mgsolve.backends.emulation.engine import ALIGNMENT, Array, Block, Engine, aligned
+from mgsolve.backends.emulation.engine import Array, Block, Engine, aligned
 from mgsolve.backends.emulation.moduli import system
 from mgsolve.backends.emulation.operand import Operand
 from mgsolve.backends.math_mode import MathMode, current_mode
 from mgsolve.backends.shared import UNSHARED, Shared, Sharing
 
 _LONGEST = 2**17 - 1  # Longer sums of products of int8 may not fit int32.
-_STRIPS = 4  # into which a block on the diagonal of a triangle is cut
+_GUARD_SIDE = 8192
+_STRIP = 1024  # columns of a triangle, which are made from the diagonal down
+
 Span = tuple[int, int]
 
 
@@ -45,7 +47,7 @@ def multiply(
     k = sum(a.shape[-1 if op[0] == "N" else -2] for (a, _), op in zip(pairs, ops, strict=True))
     if not pays(engine, out, m, n, k, m * bool(shared[0]) + n * bool(shared[1] or lower)):
         return False
-    if k + ALIGNMENT * len(pairs) > _LONGEST or {x.dtype for p in pairs for x in p} != {out.dtype}:
+    if k > _LONGEST or {x.dtype for p in pairs for x in p} != {out.dtype}:
         return False
     a, b = (
         Operand(
@@ -53,20 +55,20 @@ def multiply(
         )
         for i in range(2)
     )
-    if not _prepare(a, b):
+    if not _prepare(engine, a, b):
         return False
     c, out = (x if x is None else _matrix(x) for x in (c, out))
     _multiply_blocks(engine, c, a, b, out, lower)
     return True
 
 
-def _prepare(a: Operand, b: Operand) -> bool:
+def _prepare(engine: Engine, a: Operand, b: Operand) -> bool:
     """Balance and measure the operands, and say whether their product may be emulated."""
     if MathMode.NORMWISE in current_mode():
         return a.measure() is not None and b.measure() is not None
     # The balance follows from a alone, so that a's residues serve against any b.
     b.shared = Shared(keeps=False)
-    balance = a.shared.get("balance", lambda: guard.balance(a.engine, a.parts))
+    balance = a.shared.get("balance", lambda: guard.balance(engine, a.parts))
     if balance is None:
         return False
     first = a.measure(balance.weights[0], balance.zero_columns, 1 / balance.product)
@@ -76,11 +78,11 @@ def _prepare(a: Operand, b: Operand) -> bool:
         return False
     if guard.is_accurate(first, second):
         return True
-    least, side = guard.least_product(a.length - balance.zero_columns), 2 * a.engine.block[0]
+    least, side = guard.least_product(a.length - balance.zero_columns), _GUARD_SIDE
     return all(
-        a.engine.least_product(a.magnitudes(*down), right) >= least
-        for right in itertools.starmap(b.magnitudes, _spans(b.rows, side))
-        for down in _spans(a.rows, side)
+        engine.least_product(a.magnitudes(*down), right) >= least
+        for right in itertools.starmap(b.magnitudes, _spans(engine, b.rows, side))
+        for down in _spans(engine, a.rows, side)
     )
 
 
@@ -89,7 +91,7 @@ def _multiply_blocks(
 ) -> None:
     """Keep the residues of one operand, and split the other a block at a time."""
     height, width = engine.block[0] // system(out.dtype).signs, engine.block[1]
-    rows, columns = _spans(a.rows, height), _spans(b.rows, width)
+    rows, columns = _spans(engine, a.rows, height), _spans(engine, b.rows, width)
     by_columns = lower or a.shared.keeps or (a.rows <= b.rows and not b.shared.keeps)
     for x, inner in (a, by_columns), (b, not by_columns):
         if inner or x.shared.keeps:
@@ -108,16 +110,16 @@ def _multiply_blocks(
                 make(down, across, left, b.block(*across))
             del left
         return
-    for across in _spans(b.rows, height // _STRIPS) if lower else columns:
+    for across in _spans(engine, b.rows, min(width, _STRIP)) if lower else columns:
         right, top = b.block(*across), across[0] * lower
-        for start, stop in _spans(a.rows - top, 2 * height) if lower else rows:
+        for start, stop in _spans(engine, a.rows - top, 2 * height) if lower else rows:
             make((top + start, top + stop), across, a.block(top + start, top + stop), right)
         del right
 
 
-def _spans(length: int, most: int) -> list[Span]:
+def _spans(engine: Engine, length: int, most: int) -> list[Span]:
     """Cut a length into equal, aligned spans of about ``most`` or less."""
-    step = aligned(-(-length // -(-length // most)))
+    step = aligned(-(-length // -(-length // most)), engine.alignment)
     return list(itertools.pairwise((*range(0, length, step), length)))
 
 

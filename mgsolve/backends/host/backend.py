@@ -123,6 +123,15 @@ class HostBackend:
         pivots[info.ravel() == NOT_FINITE] = np.arange(steps)
         return pivots.reshape(*info.shape, steps)
 
+    def getrfnp(self, a: Array) -> Array:
+        signs = np.empty(len(a))
+        for k in range(len(a)):
+            signs[k] = -np.copysign(1, a[k, k].real)
+            a[k, k] -= signs[k]
+            a[k + 1 :, k] /= a[k, k]
+            a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+        return signs
+
     def low_precision_getrf(self, a: Array, out: Array) -> Array:
         return None
 

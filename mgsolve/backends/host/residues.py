@@ -5,13 +5,14 @@ A processor gains nothing by them, so no plan chooses them. The tests do, to che
 
 import numpy as np
 
-from mgsolve.backends.emulation.engine import Array, Block, aligned
+from mgsolve.backends.emulation.engine import Array, Block
 from mgsolve.backends.emulation.gain import Ratios
 from mgsolve.backends.emulation.moduli import LIMB, System, system
 
 
 class HostEngine:
     ratios: Ratios | None = None
+    alignment = 8
     block = 128, 64
 
     def upload(self, vector: np.ndarray) -> Array:
@@ -54,8 +55,7 @@ class HostEngine:
 def _joined(parts: list[Array], weights: list[Array]) -> Array:
     """The weighted parts side by side, in double precision and in one layout."""
     wide = (x * (np.ones(1) if w is None else w) for x, w in zip(parts, weights, strict=True))
-    padded = [np.pad(x, ((0, 0), (0, aligned(x.shape[1]) - x.shape[1]))) for x in wide]
-    return np.ascontiguousarray(np.hstack(padded))
+    return np.ascontiguousarray(np.hstack(list(wide)))
 
 
 def _reduced(x: Array, moduli: Array) -> Array:

@@ -8,7 +8,7 @@ from mgsolve.backends.cuda.runtime.driver import Device
 
 _MEMORY_SHARE = 1 / 32  # of the GPU's memory, for the workspace of one slice
 _FEWEST = 8
-_ALIGNMENT = 64  # bytes
+_ALIGNMENT = 128  # bytes
 _SMALLEST = 33  # A smaller matrix is for the fused kernels, or not worth compiling for.
 
 

@@ -2,8 +2,9 @@
 //
 // `emulation/moduli.py` explains the constants. Integers are held in doubles, where all of this
 // arithmetic is exact. An operand is m×k, and `weights` for its columns may be null.
+// With TILED the products are those of `hopper.cu`, and otherwise cuBLAS's.
 
-#include "common.cuh"
+#include "tiled.cuh"
 
 constexpr int SIGNS = IS_COMPLEX ? 2 : 1;
 constexpr double LIMB = 0x1p37;
@@ -16,6 +17,14 @@ struct System {
     // The residue of least magnitude. For an x above 2⁴⁰ it may exceed half the modulus by 4%.
     double reduce(double x, int i) const {
         return fma(SHIFT - fma(x, reciprocals[i], SHIFT), moduli[i], x);
+    }
+
+    // The number within ±P/2 that differs from the one with these limbs by a multiple of P.
+    double nearest(const double (&limbs)[3]) const {
+        const double sum = fma(fma(limbs[0], LIMB, limbs[1]), LIMB, limbs[2]);
+        const double turns = SHIFT - fma(sum, reciprocal_of_product, SHIFT);
+        const auto left = [&](int l) { return fma(turns, product[l], limbs[l]); };
+        return fma(left(0), LIMB * LIMB, fma(left(1), LIMB, left(2)));
     }
 };
 
@@ -58,16 +67,16 @@ extern "C" __global__ void __launch_bounds__(512)
 constexpr int RUN = 8;  // entries of a row, which a thread turns into one word of int8
 
 // An operand with its `scales` for the rows, and where its int8 go. Rows of `out` are `lead` bytes
-// apart, and have zeros from column k up to column `padded`.
+// apart. From column `left` on they get its k entries, and then zeros up to `padded` in all.
 struct Operand {
     char* out;
-    i64 lead;
+    i64 lead, left;
     View a;
     i64 m, k, padded;
     const double *weights, *scales;
 
     // Call `use` with the place in `out` of each of this thread's runs, and its scaled entries.
-    template <class Use> __forceinline__ void for_each_run(Use use) const {
+    template <bool IN_TILES, class Use> __forceinline__ void for_each_run(Use use) const {
         constexpr int ROWS = 16, RUNS = 16;
         // A warp reads and writes whole sectors in either layout.
         const bool by_rows = abs(a.across) <= abs(a.down);
@@ -86,7 +95,8 @@ struct Operand {
                 const double weight = weights ? weights[min(first + s, k - 1)] : 1;
                 re[s] = real_of(x) * weight * scale, im[s] = imag_of(x) * weight * scale;
             }
-            use(out + i * lead + first, re, im);
+            const i64 j = left + first;
+            use(out + (IN_TILES ? tiled_place(i, j, lead) : i * lead + j), re, im);
         }
     }
 };
@@ -102,7 +112,7 @@ struct Bytes {
 // The residues of the entries, once they are rounded to integers. Planes are `plane` bytes apart.
 extern "C" __global__ void __launch_bounds__(256)
     split(const Operand x, i64 plane, const System system) {
-    x.for_each_run([&](char* out, double (&re)[RUN], double (&im)[RUN]) {
+    x.for_each_run<TILED>([&](char* out, double (&re)[RUN], double (&im)[RUN]) {
 #pragma unroll
         for (int s = 0; s < RUN; ++s) re[s] = rint(re[s]), im[s] = rint(im[s]);
 #pragma unroll
@@ -128,7 +138,7 @@ extern "C" __global__ void __launch_bounds__(256)
 
 // Their magnitudes, rounded down and cut off at 127.
 extern "C" __global__ void __launch_bounds__(256) magnitudes(const Operand x) {
-    x.for_each_run([](char* out, double (&re)[RUN], double (&im)[RUN]) {
+    x.for_each_run<false>([](char* out, double (&re)[RUN], double (&im)[RUN]) {
         Bytes bytes;
 #pragma unroll
         for (int s = 0; s < RUN; ++s)
@@ -137,53 +147,68 @@ extern "C" __global__ void __launch_bounds__(256) magnitudes(const Operand x) {
     });
 }
 
-double as_double(int x) { return __hiloint2double(0x43380000, x ^ 1 << 31) - (SHIFT + 0x1p31); }
+double as_double(unsigned x) { return __hiloint2double(0x43380000, x) - SHIFT; }
 
-// Write c − a bᵀ to the m×n `out`, or the product if c is null. The int32 `products` have columns
-// that are `lead` apart and planes that are `plane` apart.
-extern "C" __global__ void __launch_bounds__(256)
-    reconstruct(View out, View c, const int* products, i64 lead, i64 plane, const double* row_units,
-                const double* column_units, i64 m, i64 n, const System system) {
-    constexpr int ROWS = IS_COMPLEX ? 1 : 2;
-    struct alignas(4 * ROWS) Rows {
-        int at[ROWS];
-    };
-    const unsigned runs = (m + ROWS - 1) / ROWS;
+// Four neighbouring products of one plane, and how to get small residues from them.
+#if TILED
+struct Products {
+    unsigned bytes;
+
+    static unsigned row(unsigned place) { return shuffled_row(place); }
+    double operator[](int s) const { return as_double(bytes >> 8 * s & 255); }
+};
+#else
+struct alignas(16) Products {
+    int sums[4];
+
+    static unsigned row(unsigned place) { return place; }
+    double operator[](int s) const { return as_double(sums[s] ^ 1 << 31) - 0x1p31; }
+};
+#endif
+
+// Write c − a bᵀ to the m×n `out`, or the product if c is null. Each plane of the `products` has
+// `columns` columns of `lead` entries.
+extern "C" __global__ void __launch_bounds__(128, IS_COMPLEX ? 2 : 5)
+    reconstruct(View out, View c, const Products* products, i64 lead, i64 columns,
+                const double* row_units, const double* column_units, i64 m, i64 n,
+                const System system) {
+    const unsigned runs = lead / 4;
     FOR_EACH_THREAD(index, runs * n) {
-        const i64 top = (unsigned)index % runs * ROWS, j = (unsigned)index / runs;
-        Rows given[SIGNS][MODULI];
+        const i64 first = (unsigned)index % runs * 4, j = (unsigned)index / runs;
+        Products given[SIGNS][MODULI];
 #pragma unroll
         for (int p = 0; p < SIGNS * MODULI; ++p)
-            given[p / MODULI][p % MODULI] = *(const Rows*)(products + p * plane + j * lead + top);
-        T base[ROWS];
+            given[p / MODULI][p % MODULI] = products[p * columns * runs + index];
+        T base[4];
+        double units[4];
 #pragma unroll
-        for (int s = 0; s < ROWS; ++s) base[s] = c.data ? c(0, min(top + s, m - 1), j) : T(0);
+        for (int s = 0; s < 4; ++s) {
+            const i64 i = min((i64)Products::row(first + s), m - 1);
+            base[s] = c.data ? c(0, i, j) : T(0), units[s] = row_units[i];
+        }
+        double limbs[4][SIGNS][3] = {};
 #pragma unroll
-        for (int s = 0; s < ROWS; ++s) {
-            if (top + s >= m) break;
-            double parts[2] = {};
+        for (int p = 0; p < MODULI; ++p)
 #pragma unroll
-            for (int part = 0; part < SIGNS; ++part) {
-                double limbs[3] = {};
+            for (int part = 0; part < SIGNS; ++part)
 #pragma unroll
-                for (int p = 0; p < MODULI; ++p) {
-                    double r = as_double(given[0][p].at[s]);
-                    if (IS_COMPLEX) r += (part ? -1 : 1) * as_double(given[SIGNS - 1][p].at[s]);
-                    r = system.reduce(r, p);
+                for (int s = 0; s < 4; ++s) {
+                    double r = given[0][p][s];
+                    if (IS_COMPLEX) r += part ? -given[SIGNS - 1][p][s] : given[SIGNS - 1][p][s];
+                    if (!TILED) r = system.reduce(r, p);
 #pragma unroll
-                    for (int l = 0; l < 3; ++l)
-                        limbs[l] = fma(r, system.weights[part][p][l], limbs[l]);
+                    for (int l = IS_SINGLE; l < 3; ++l)
+                        limbs[s][part][l] = fma(r, system.weights[part][p][l], limbs[s][part][l]);
                 }
-                const double sum = fma(fma(limbs[0], LIMB, limbs[1]), LIMB, limbs[2]);
-                const double turns = rint(sum * system.reciprocal_of_product);
+        const double unit = c.data ? -column_units[j] : column_units[j];
 #pragma unroll
-                for (int l = 0; l < 3; ++l) limbs[l] = fma(-turns, system.product[l], limbs[l]);
-                const double x = fma(limbs[0], LIMB * LIMB, fma(limbs[1], LIMB, limbs[2]));
-                parts[part] = x * row_units[top + s] * column_units[j];
-            }
-            if (c.data) parts[0] = real_of(base[s]) - parts[0];
-            if (c.data) parts[1] = imag_of(base[s]) - parts[1];
-            out(0, top + s, j) = from_parts<T>(parts[0], parts[1]);
+        for (int s = 0; s < 4; ++s) {
+            const auto entry = [&](int part, double base) {
+                return fma(system.nearest(limbs[s][part]) * units[s], unit, base);
+            };
+            const T x =
+                from_parts<T>(entry(0, real_of(base[s])), entry(SIGNS - 1, imag_of(base[s])));
+            if (Products::row(first + s) < m) out(0, Products::row(first + s), j) = x;
         }
     }
 }

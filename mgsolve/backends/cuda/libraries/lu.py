@@ -8,6 +8,7 @@ kernel factors the singular ones among them again.
 
 import math
 
+import cupy
 import numpy as np
 
 from mgsolve.backends.cuda.auxiliary.copies import copy
@@ -44,6 +45,15 @@ def getrf(
         routines.getrf(resources, a, raw, codes)
     arguments = info, codes, pivots, raw, wide, a.count, a.m, min(a.m, a.n)
     launch(device, "libraries/pivots.settle_getrf", a.dtype, *arguments, items=pivots.size)
+
+
+def getrfnp(device: Device, a: Array) -> Array:
+    """Overwrite the small square ``a`` with the L and U of a − S, and return the signs in S."""
+    signs = cupy.empty(len(a))
+    launch(
+        device, "libraries/getrfnp.getrfnp", a.dtype, Stack(a), signs, len(a), items=1, threads=512
+    )
+    return signs
 
 
 def order_rows(device: Device, order: Array, pivots: Array) -> None:

@@ -39,7 +39,8 @@ def source(template: str, dtype: np.dtype, constants: Mapping[str, int]) -> str:
 def cubin(code: str, capability: tuple[int, int]) -> bytes:
     """Compile ``code`` for a GPU of this compute capability, or find it in the cache."""
     options = ["--std=c++17", "--device-as-default-execution-space", "--disable-warnings"]
-    options += ["--gpu-architecture=sm_{}{}".format(*capability)]
+    only_this = "a" * ("wgmma." in code)  # No later architecture has these instructions.
+    options += ["--gpu-architecture=sm_{}{}{}".format(*capability, only_this)]
     key = repr((code, options, _call(nvrtc.nvrtcVersion)))
     if (binary := kernel_cache.load(key)) is None:
         binary = _compile(code, options)

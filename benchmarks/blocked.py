@@ -18,53 +18,73 @@ CHUNK = 8192
 CASES = {"cholesky": (mg.Cholesky, 65536, [8192], 1 / 3), "lu": (mg.LU, 49152, [6144, 3072], 2 / 3)}
 
 
-def block(name, n, i, j, side=CHUNK):
-    """A chunk of an exponential kernel matrix for Cholesky, or of a Gaussian one for LU."""
+def block(name, n, i, j, side=CHUNK, dtype=float):
+    """A chunk of an exponential kernel matrix for Cholesky, or else of a Gaussian one."""
     import cupy
 
     rows, columns = (cupy.arange(k * side, min((k + 1) * side, n), dtype=float) for k in (i, j))
-    if name == "lu":
-        return cupy.random.default_rng(1000 * i + j).standard_normal((rows.size, columns.size))
-    x, y = rows * 0.6180339887498949 % 1, columns * 0.6180339887498949 % 1
-    return cupy.exp(-10 * abs(x[:, None] - y)) + (rows[:, None] == columns)
+    if name != "cholesky":
+        real = cupy.random.default_rng(1000 * i + j).standard_normal((rows.size, columns.size))
+    else:
+        x, y = rows * 0.6180339887498949 % 1, columns * 0.6180339887498949 % 1
+        real = cupy.exp(-10 * abs(x[:, None] - y)) + (rows[:, None] == columns)
+    if np.dtype(dtype).kind == "c":  # These phases keep a Hermitian matrix's eigenvalues.
+        real = real * cupy.exp(1j * rows)[:, None] * cupy.exp(-1j * columns)
+    return real.astype(dtype, copy=False)
 
 
-def matrix(name, n, side=CHUNK):
+def matrix(name, n, side=CHUNK, dtype=float):
     import cupy
 
     def fill(_, block_id=None):
-        return block(name, n, *block_id, side)
+        return block(name, n, *block_id, side, dtype)
 
-    return da.empty((n, n), chunks=side, dtype=bool).map_blocks(fill, meta=cupy.empty((0, 0)))
+    meta = cupy.empty((0, 0), dtype)
+    return da.empty((n, n), chunks=side, dtype=bool).map_blocks(fill, meta=meta)
 
 
-def direct(name, n, repeats):
-    """Seconds of Xpotrf or Xgetrf alone, in place, with its workspace ready. Runs on the worker."""
+def _library_call(name, a):
+    """Xpotrf, Xgetrf or Xgeqrf on ``a``, with its workspace ready, or else cuBLAS's a a."""
     import cupy
     from nvmath.bindings import cusolverDn as solver
 
-    context, double, lower = mg.Context.current(), 1, 0
-    a, pivots = cupy.empty((n, n), order="F"), cupy.empty(n, np.int64)
-    info = cupy.zeros(1, np.int32)
-    shape = (lower, n) if name == "cholesky" else (n, n)
-    head = context.cusolver, context.cusolver_params, *shape, double, a.data.ptr, n
-    query = solver.xpotrf_buffer_size if name == "cholesky" else solver.xgetrf_buffer_size
-    sizes = query(*head, double)
+    if name == "matmul":
+        out = cupy.empty(a.shape, a.dtype)
+        return lambda: cupy.matmul(a.T, a.T, out=out)
+    context, kind, n = mg.Context.current(), "fd__FD".index(a.dtype.char), len(a)
+    vector, info = cupy.empty(n, np.complex128), cupy.zeros(1, np.int32)
+    routine = {"cholesky": "xpotrf", "lu": "xgetrf", "qr": "xgeqrf"}[name]
+    shape = (0, n) if name == "cholesky" else (n, n)  # 0 is the lower triangle.
+    head = context.cusolver, context.cusolver_params, *shape, kind, a.data.ptr, n
+    head += (kind, vector.data.ptr) if name == "qr" else ()
+    sizes = getattr(solver, f"{routine}_buffer_size")(*head, kind)
     device, host = cupy.empty(sizes[0], np.uint8), np.empty(sizes[1], np.uint8)
-    tail = double, device.data.ptr, sizes[0], host.ctypes.data, sizes[1], info.data.ptr
-    seconds = []
+
+    def call():
+        pivots = (vector.data.ptr,) if name == "lu" else ()
+        room = device.data.ptr, sizes[0], host.ctypes.data, sizes[1]
+        getattr(solver, routine)(*head, *pivots, kind, *room, info.data.ptr)
+        context.synchronize()
+        assert info[0] == 0
+
+    return call
+
+
+def direct(name, n, repeats, dtype=float):
+    """Seconds of the library's one call alone, in place. It runs on the worker."""
+    import cupy
+
+    a, seconds = cupy.empty((n, n), dtype, order="F"), []
+    call = _library_call(name, a)
     for _ in range(repeats + 1):
         for i, j in np.ndindex(-(-n // CHUNK), -(-n // CHUNK)):
-            a[i * CHUNK : (i + 1) * CHUNK, j * CHUNK : (j + 1) * CHUNK] = block(name, n, i, j)
+            own = a[i * CHUNK : (i + 1) * CHUNK, j * CHUNK : (j + 1) * CHUNK]
+            own[...] = block(name, n, i, j, dtype=dtype)
         cupy.cuda.Device().synchronize()
         start = time.perf_counter()
-        if name == "cholesky":
-            solver.xpotrf(*head, *tail)
-        else:
-            solver.xgetrf(*head, pivots.data.ptr, *tail)
-        context.synchronize()
+        call()
+        cupy.cuda.Device().synchronize()
         seconds.append(time.perf_counter() - start)
-        assert info[0] == 0
     return statistics.median(seconds[1:])
 
 

@@ -26,7 +26,7 @@ def mode(layout: Layout) -> MathMode:
     card = gain.ratios(workers.compute_capability) if workers.gpu else None
     if most(layout.batch) > 1 or not gain.pays(card, layout.dtype, *layout.typical_product):
         return MathMode.NATIVE
-    if workers.room and layout.residue_bytes > _room(layout, workers.room):
+    if workers.room and residue_bytes(layout) > _room(layout, workers.room):
         return MathMode.NATIVE
     return MathMode.INT8 | MathMode.GATHERED if workers.workers == 1 else MathMode.INT8
 

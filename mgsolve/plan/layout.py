@@ -138,7 +138,7 @@ class Layout:
 
     @property
     def residue_bytes(self) -> int:
-        return emulation.residue_bytes(self)
+        return emulation.residue_bytes(self) if self.mode else 0
 
     @property
     def workspace_bytes(self) -> int:
@@ -240,12 +240,12 @@ class Layout:
     def spare_bytes(self) -> float:
         """Half of what a worker has left beside ``peak_bytes``. Larger tasks may take that."""
         room = self.capacity.room or math.inf
-        return max(room - self.peak_bytes - self.residue_bytes * bool(self.mode), 0) / 2
+        return max(room - self.peak_bytes - self.residue_bytes, 0) / 2
 
     @property
     def grouped_peak_bytes(self) -> int:
         """``peak_bytes``, any residues, and on several workers the old tiles that groups hold."""
-        peak = self.peak_bytes + self.residue_bytes * bool(self.mode)
+        peak = self.peak_bytes + self.residue_bytes
         if not self.on_several_workers:
             return peak
         share = self.blocks * self.tile_count * self.tile_bytes // self.capacity.workers

@@ -28,7 +28,7 @@ def solve_general(a: da.Array, b: da.Array, errors: str) -> da.Array:
     layout, gate = _plan(methods.lu("full"), a, b, errors)
     if _goes_along(a, b, layout):
         return _solve_along("lu", a, b, layout, gate, dispatch.solve_lu, adjoint=False)
-    x = batched.solve_once(a, b, layout, gate, gesv)
+    x = None if layout.mode else batched.solve_once(a, b, layout, gate, gesv)
     return LU(operands.cast(a, layout.dtype), errors=errors).solve(b) if x is None else x
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from mgsolve.backends.emulation.moduli import system
 
 _LEAST_GAIN = 1.08
-_FIXED_BYTES = 1e9  # that could be moved in the time of a product's launches and waits
+_FIXED_BYTES = 2.5e9  # that could be moved in the time of a product's launches and waits
 _READERS = 4  # about as many products read an operand that is shared
 
 

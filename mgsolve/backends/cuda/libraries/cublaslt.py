@@ -32,8 +32,6 @@ class _Operand(NamedTuple):
     across: int
     alignment: int
     kind: int
-    batch: int = 1
-    step: int = 0
 
     @classmethod
     def of(cls, stack: Stack) -> _Operand:
@@ -58,11 +56,6 @@ class _Plan:
 
             self.product = create("matmul_desc", compute, kind)
             self.layouts = [create("matrix_layout", x.kind, x.m, x.n, x.across) for x in operands]
-            for layout, x in zip(self.layouts, operands, strict=True):
-                batch = {"BATCH_COUNT": (x.batch, "i4"), "STRIDED_BATCH_OFFSET": (x.step, "i8")}
-                for name, value in batch.items() if x.batch > 1 else ():
-                    attribute = lt.MatrixLayoutAttribute[name]
-                    _set(lt.matrix_layout_set_attribute, layout, attribute, *value)
             preference = create("matmul_preference")
             for letter, op in zip("AB", trans, strict=True):
                 attribute = lt.MatmulDescAttribute[f"TRANS{letter}"]
@@ -111,21 +104,14 @@ def multiply_int8(resources: Resources, a: Array, b: Array, out: Array, stream: 
 
     ``out`` is padded, and the memory of the operands must hold as many rows as it calls for.
     """
-    (count, n, m), k = out.shape, a.shape[-1]
-
-    def run(first: int, batch: int) -> bool:
-        operands = tuple(
-            _Operand(rows, columns, rows, 32, DATA_TYPE[x.dtype.char], batch, step)
-            for x, rows, columns in ((a, k, m), (b, k, n), (out, m, n), (out, m, n))
-            for step in [x.strides[0] // x.itemsize]
-        )
-        addresses = tuple(x.data.ptr + first * x.strides[0] for x in (a, b, out, out))
-        return _run(resources, (out.dtype, "TN", operands), (1, 0), addresses, stream)
-
-    # Some releases of cuBLASLt refuse a batch of such products.
-    if not (run(0, count) or all(run(i, 1) for i in range(count))):
-        remedy = 'Set the Dask option mgsolve.emulation to "off".'
-        raise failure("cublasLt.matmul", f"it has no int8 product for this GPU. {remedy}")
+    (n, m), k = out.shape[1:], a.shape[-1]
+    sides = (a, k, m), (b, k, n), (out, m, n), (out, m, n)
+    operands = tuple(_Operand(x, y, x, 128, DATA_TYPE[own.dtype.char]) for own, x, y in sides)
+    for i in range(len(out)):  # As a batch they would get a kernel that is a fifth slower.
+        addresses = tuple(x.data.ptr + i * x.strides[0] for x in (a, b, out, out))
+        if not _run(resources, (out.dtype, "TN", operands), (1, 0), addresses, stream):
+            remedy = 'Set the Dask option mgsolve.emulation to "off".'
+            raise failure("cublasLt.matmul", f"it has no int8 product for this GPU. {remedy}")
 
 
 def _run(

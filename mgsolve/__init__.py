@@ -29,6 +29,7 @@ from mgsolve.linalg import (
     svd_truncated,
     svdvals,
 )
+from mgsolve.matrix_functions import eig, eigvals, expm, logm, sqrtm
 from mgsolve.products import matmul
 from mgsolve.regression import regress
 from mgsolve.runtime.clusters import cluster, setup
@@ -53,12 +54,16 @@ __all__ = [
     "cluster",
     "det",
     "devices",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "explain",
+    "expm",
     "inv",
     "ledger",
     "local",
+    "logm",
     "lstsq",
     "matmul",
     "matrix_rank",
@@ -71,6 +76,7 @@ __all__ = [
     "slogdet",
     "solve",
     "solve_triangular",
+    "sqrtm",
     "svd",
     "svd_truncated",
     "svdvals",

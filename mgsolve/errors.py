@@ -11,6 +11,9 @@ NOT_FINITE = -1
 LISTED_FAILURES = 1000
 """How many positions an error or a report keeps, so that either stays small."""
 
+Cause = str | tuple[str, ...]
+"""What a positive code means: words with ``{}`` for the code, or words for each code from 1 on."""
+
 
 class LinAlgError(np.linalg.LinAlgError):
     """One or more matrices could not be factored or solved with.
@@ -48,13 +51,15 @@ class OutOfMemory(DeviceError):
     """An allocation failed, which may succeed once the caches are freed."""
 
 
-def describe_code(code: int, cause: str) -> str:
-    """Put a nonzero code into words. ``cause`` does so for a positive one, written ``{}``."""
-    return "holds NaN or inf" if code == NOT_FINITE else cause.format(code)
+def describe_code(code: int, cause: Cause) -> str:
+    """Put a nonzero code into words. ``cause`` does so for a positive one."""
+    if code == NOT_FINITE:
+        return "holds NaN or inf"
+    return cause.format(code) if isinstance(cause, str) else cause[code - 1]
 
 
 def failure(
-    indices: list[tuple[int, ...]], codes: Any, count: int, cause: str, subject: str = "matrix"
+    indices: list[tuple[int, ...]], codes: Any, count: int, cause: Cause, subject: str = "matrix"
 ) -> LinAlgError:
     """The error for ``count`` failed matrices, of which ``indices`` and ``codes`` are the first."""
     first = int(codes[0])

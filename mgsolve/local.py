@@ -12,12 +12,13 @@ from typing import Any
 from dask.base import is_dask_collection
 
 from mgsolve import checks
+from mgsolve.algorithms.functions import exponential
 from mgsolve.backends.protocol import Array, on_gpu
 from mgsolve.flow.containers import in_memory, members, unwrapped
 from mgsolve.kernels import drivers
 from mgsolve.kernels.fused import run_fused_or
 
-__all__ = ["cholesky", "eigh", "lu", "qr", "solve", "svd"]
+__all__ = ["cholesky", "eig", "eigh", "expm", "lu", "qr", "solve", "svd"]
 
 
 def cholesky(a: Any) -> tuple[Array, Array]:
@@ -46,6 +47,16 @@ def qr(a: Any) -> tuple[Array, Array, Array]:
 def eigh(a: Any) -> tuple[Array, Array, Array]:
     """``w, V, info`` with a = V diag(w) Vᴴ and w ascending. Only the lower triangle is read."""
     return _run("eigh", drivers.eigh, a=_matrices(a, square=True))
+
+
+def eig(a: Any) -> tuple[Array, Array, Array]:
+    """``w, V, info`` with a V = V diag(w). Both are complex, and V's columns have length 1."""
+    return _run("eig", drivers.eig, a=_matrices(a, square=True))
+
+
+def expm(a: Any) -> tuple[Array, Array]:
+    """``X, info`` with X the exponential of ``a``. The code is 1 where it overflows."""
+    return _run("expm", exponential.expm, a=_matrices(a, square=True))
 
 
 def svd(a: Any) -> tuple[Array, Array, Array, Array]:

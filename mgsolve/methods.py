@@ -1,19 +1,23 @@
 """The variants of each method, in the order in which the planner tries them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from mgsolve.algorithms import dispatch, matmul, triangular
+from mgsolve.algorithms.functions import exponential, roots
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.qr import tsqr
 from mgsolve.algorithms.refinement import mixed
 from mgsolve.algorithms.refinement.column_groups import ColumnGroups
+from mgsolve.algorithms.spectral import eig as one_call_eig
 from mgsolve.algorithms.spectral import eigh as one_call_eigh
 from mgsolve.algorithms.spectral import polar as qdwh_polar
 from mgsolve.algorithms.spectral import qdwh_eig, qdwh_svd, truncated
 from mgsolve.algorithms.spectral import svd as one_call_svd
 from mgsolve.algorithms.spectral.split import Division
+from mgsolve.errors import Cause
 from mgsolve.flow.tiles import Structure
 from mgsolve.kernels import columnwise
 from mgsolve.plan.layout import Layout
@@ -41,6 +45,7 @@ _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
 # cuSOLVER's workspace is four times the matrix for eigenvectors, and more for the SVD. The rest is
 # the input, and the copies that are scaled, overwritten and kept for checking the result.
 _EIGH_WORKSPACE, _GENERALIZED_WORKSPACE, _SVD_WORKSPACE = 9, 11, 12
+_EIG_WORKSPACE = 12
 _SPLIT = Cost(18, _PRODUCTS, steering=Steering(16), emulated=True)
 _RECURSION = Recursion(_SPLIT, _EIGH_WORKSPACE)
 
@@ -125,6 +130,30 @@ def eigh(n: int, generalized: bool, vectors: bool, subset: tuple[int, int]) -> M
     return Method((*calls, divided), cause)
 
 
+def eig(vectors: bool) -> Method:
+    """The eigenvalue problem of a general matrix, which one worker must be able to hold."""
+    calls = one_call(partial(one_call_eig.factor, vectors=vectors), _EIG_WORKSPACE)
+    return Method(calls, "has eigenvalues that did not converge (code {})")
+
+
+def expm() -> Method:
+    """The exponential."""
+    return _function(exponential.factor, "has an exponential that is too large for its dtype")
+
+
+def principal(logarithm: bool) -> Method:
+    """The principal square root or logarithm."""
+    name = "logarithm" if logarithm else "square root"
+    causes = (
+        f"has a {name} whose iteration did not converge, as happens above n = "
+        f"{roots.LARGEST_SCHUR:,} for an eigenvalue near 0 or near the negative real axis",
+        f"is singular, or too nearly so, and has no {name}",
+        f"is real but has a negative eigenvalue, so its principal {name} is complex; pass it as "
+        "complex, with .astype(complex)",
+    )
+    return _function(partial(roots.factor, logarithm=logarithm), causes)
+
+
 def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool = False) -> Method:
     """The SVD of a matrix that is not wide. With ``reduced``, only S, Vᴴ and that U are read."""
     calls: tuple[Variant, ...]
@@ -163,6 +192,13 @@ def truncated_svd(k: int, tol: truncated.Tolerance, seed: int) -> Method:
     in_place, copied = on(Tiling.CHUNKS, 1.25), on(Tiling.SQUARES, 2.25)
     cause = "has {} singular triplets that miss the tolerance; raise tol, or take the whole SVD"
     return Method((batched(copied), in_place, copied), cause)
+
+
+def _function(algorithm: Callable[..., Any], cause: Cause) -> Method:
+    cost = Cost(18, _PRODUCTS, steering=Steering(9), cubes=25, emulated=True)
+    storage = Storage(Tiling.SQUARES, views=True, one_call_seconds=2.5)
+    tiled = Variant("steered", storage, algorithm, cost, _schedule)
+    return Method((batched(tiled), tiled), cause)
 
 
 def _mixed(storage: Storage, tiles_per_task: int, hermitian: bool) -> Variant:

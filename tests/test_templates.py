@@ -38,10 +38,12 @@ PLAIN = {
     "streaming_tsqr": {"HEIGHT": 24},
 }
 FUSED = {
-    **{name: [{}] for name in ("cholesky", "potrf", "lu", "inverse", "det")},
+    **{name: [{}] for name in ("cholesky", "potrf", "lu", "inverse", "det", "expm")},
     **{name: [{}] for name in ("rank", "pinv", "pinv_by_svd")},
     **{name: [{"WIDTH": 1}, {"WIDTH": 4}] for name in ("solve", "posv", "substitute")},
     **{name: [{"VECTORS": True}, {"VECTORS": False}] for name in ("qr", "eigh", "hegv", "svd")},
+    "eig": [{"VECTORS": True}, {"VECTORS": False}],
+    "principal": [{"LOGARITHM": True}, {"LOGARITHM": False}],
     "polar": [{"LEFT_SIDE": True}, {"LEFT_SIDE": False}],
 }
 
@@ -89,7 +91,9 @@ def test_plain_templates_compile(name, dtype):
     ids=["a number", "a thread", "part of a warp", "a block", "outside shared memory"],
 )
 def test_fused_templates_compile(name, dtype, n, gpu, variant):
-    shape = choices.choose(name, np.dtype(dtype), n, n) or choices.Shape(96, 96, 8)
+    shape = choices.choose(name, np.dtype(dtype), n, n) or (
+        choices.Shape(256, 256, 16) if name == "expm" else choices.Shape(96, 96, 8)
+    )
     constants = choices.constants(shape, n, n, gpu[1]) | FUSED[name][variant]
     assert b"workspace_bytes" in compiled(f"fused/{name}", dtype, constants, gpu[0])
 

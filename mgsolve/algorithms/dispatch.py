@@ -29,7 +29,7 @@ from mgsolve.kernels.tiles import adjoint_view
 
 def by_shortcut(A: Tiles, shortcut: Shortcut, factor: Callable[..., Any], **arguments: Any) -> Any:
     """The results of the ``shortcut``, or if the back end has none for A, its factorization."""
-    fused = _fused(shortcut.routine, A, dtype=A.dtype, **shortcut.options)
+    fused = try_whole(shortcut.routine, A, dtype=A.dtype, **shortcut.options)
     return (
         Results(list(fused[:-1]), fused[-1], shortcut.labels) if fused else factor(A, **arguments)
     )
@@ -65,7 +65,7 @@ def fused_lu(A: Tiles, in_range: bool) -> LUFactors | None:
 
 def factor_reduced_qr(A: Tiles) -> qr.ExplicitQRFactors | qr.HouseholderFactors:
     """A QR of which only the reduced Q and R will be read, so that they may be formed at once."""
-    if not (fused := _fused("qr", A, dtype=A.dtype)):
+    if not (fused := try_whole("qr", A, dtype=A.dtype)):
         return qr.factor_blocked(A)
     (Q, R, info), m, n = fused, A.rows[-1], A.columns[-1]
     return qr.ExplicitQRFactors(A.holding(Q, m, min(m, n)), A.holding(R, min(m, n), n), info)
@@ -73,14 +73,14 @@ def factor_reduced_qr(A: Tiles) -> qr.ExplicitQRFactors | qr.HouseholderFactors:
 
 def solve_cholesky(F: CholeskyFactors, B: list[Value]) -> list[Value]:
     """A⁻¹ B"""
-    fused = _fused("substitute", F.L, *B, lower="plain", upper="adjoint")
+    fused = try_whole("substitute", F.L, *B, lower="plain", upper="adjoint")
     return list(fused or cholesky.solve(F, B))
 
 
 def solve_lu(F: LUFactors, B: list[Value], trans: str = "N") -> list[Value]:
     """op(A)⁻¹ B"""
     options = {"order": F.permutations[0], **_transposition(trans)}
-    fused = _fused("substitute", F.LU, *B, lower="unit", upper="plain", **options)
+    fused = try_whole("substitute", F.LU, *B, lower="unit", upper="plain", **options)
     return list(fused or lu.solve(F, B, trans))
 
 
@@ -88,7 +88,7 @@ def solve_triangular(
     F: TriangularFactors, B: list[Value], trans: str = "N", unit: bool = False
 ) -> list[Value]:
     """op(L)⁻¹ B"""
-    fused = _fused(
+    fused = try_whole(
         "substitute", F.L, *B, lower="unit" if unit else "plain", **_transposition(trans)
     )
     return list(fused or triangular.solve(F.L, B, trans, unit))
@@ -114,29 +114,30 @@ def posv(a: Array, b: Array, dtype: Any, upper: bool) -> tuple[Array, Array]:
 
 def logdet(F: CholeskyFactors) -> Value:
     """log det A"""
-    fused = F.scales is None and _fused("determinant", F.L)
+    fused = F.scales is None and try_whole("determinant", F.L)
     return 2 * fused[0] if fused else cholesky.logdet(F)
 
 
 def sign(F: LUFactors) -> Value:
     """The sign of A's determinant."""
-    fused = _fused("determinant", F.LU, F.ipiv[0], sign=True)
+    fused = try_whole("determinant", F.LU, F.ipiv[0], sign=True)
     return fused[0] if fused else lu.sign(F)
 
 
 def logabsdet(F: LUFactors) -> Value:
     """log |det A|"""
-    fused = F.scales is None and _fused("determinant", F.LU)
+    fused = F.scales is None and try_whole("determinant", F.LU)
     return fused[0] if fused else lu.logabsdet(F)
 
 
 def det(F: LUFactors) -> Value:
     """det A"""
-    fused = F.scales is None and _fused("determinant", F.LU, F.ipiv[0])
+    fused = F.scales is None and try_whole("determinant", F.LU, F.ipiv[0])
     return fused[0] if fused else lu.det(F)
 
 
-def _fused(routine: str, A: Tiles, *operands: Value, **options: Any) -> Any:
+def try_whole(routine: str, A: Tiles, *operands: Value, **options: Any) -> Any:
+    """A fused routine's results if A is one tile in memory, and the back end has that routine."""
     return try_fused(routine, A[0, 0], *operands, **options) if len(A.values) == 1 else None
 
 
@@ -147,7 +148,7 @@ def factor_fused(routine: str, A: Tiles, anorm: Any, **options: Any) -> tuple[An
     again. It is None if there can be no such matrix.
     """
     if anorm is None or len(A.values) > 1:
-        return _fused(routine, A, dtype=A.dtype, **options), None
+        return try_whole(routine, A, dtype=A.dtype, **options), None
     fused = partial(try_fused, routine, dtype=A.dtype, **options)
     return retried(fused, A[0, 0], anorm, *parts(A, 0, 0))
 

@@ -1,7 +1,7 @@
 """What a back end provides. ``tests/test_backends.py`` holds both to it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
 from mgsolve.backends.emulation.engine import Engine
@@ -155,8 +155,11 @@ class Backend(Protocol):
     def heevd(self, a: Array, info: Array, vectors: bool) -> Array:
         """The ascending eigenvalues from the lower triangle. ``a`` becomes the vectors, if wanted.
 
-        Here and in ``gesvd``, ``a`` is a whole array of squares, finite and of norm near 1 or 0.
+        Here and in the next two, ``a`` is a whole array of squares, finite and of norm near 1 or 0.
         """
+
+    def geev(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array]:
+        """The complex eigenvalues, and the right ``vectors`` or 0×0 matrices, destroying ``a``."""
 
     def gesvd(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array, Array]:
         """U, S and Vᴴ, destroying ``a``. Without ``vectors``, U and Vᴴ are 0×0."""
@@ -214,6 +217,12 @@ class Backend(Protocol):
         """diag(rows) a diag(columns), in ``dtype`` and in any layout.
 
         The factors fit a's dtype. The rows are scaled first, since the other order may overflow.
+        """
+
+    def scaled_sum(self, terms: Sequence[Array], weights: Array) -> Array:
+        """Σ weight · term for up to five terms, plus the last of each matrix's weights times I.
+
+        The weights are float64. One that is 0 wipes out NaN in its term.
         """
 
     def herk(self, c: Array, a: Array) -> None:

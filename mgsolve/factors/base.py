@@ -17,6 +17,7 @@ from mgsolve import checks, display, errors, operands
 from mgsolve.algorithms.dispatch import by_shortcut
 from mgsolve.algorithms.factored import Shortcut, Solver
 from mgsolve.backends import move
+from mgsolve.errors import Cause
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import sizes
 from mgsolve.flow.trees import Record
@@ -35,8 +36,8 @@ from mgsolve.stores.report import Report, gather_report
 class Factor:
     """An immutable, lazy factorization of a matrix or of a stack."""
 
-    _cause: str
-    """What a positive info code means, with ``{}`` for the code."""
+    _cause: Cause
+    """What a positive info code means."""
     _errors: str
     _gpu: bool
     _shortcut: Shortcut | None = None

@@ -1,12 +1,17 @@
 """The eigenvalues and eigenvectors of Hermitian matrices."""
 
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from operator import attrgetter
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
 from mgsolve import checks, methods, operands
+from mgsolve.algorithms.functions import spectral
+from mgsolve.backends import move
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
 
@@ -52,6 +57,21 @@ class Eigh(Factor):
         layout = self._layout
         core = sizes(layout.rows), sizes(layout.cut(self._count))
         return self._read("eigenvectors", attrgetter("V"), core, layout.dtype)
+
+    def apply(self, f: Callable[[Any], Any]) -> da.Array:
+        """V f(w) Vᴴ, for a function such as ``np.sqrt`` that acts on each eigenvalue alone.
+
+        ``f`` gets the eigenvalues in the input's type of array. The result is complex if its values
+        are. Where it gives NaN, that matrix's result is NaN.
+        """
+        if not callable(f):
+            raise TypeError(f"f is {f!r}, which is no function; pass one such as np.sqrt.")
+        layout = self._layout
+        with np.errstate(all="ignore"):
+            sample = f(move(np.ones((1,) * (len(layout.batch) + 1), self._real_dtype), self._gpu))
+        dtype = np.dtype(layout.dtype.char.upper()) if np.iscomplexobj(sample) else layout.dtype
+        reader = partial(spectral.apply, f=f, dtype=dtype, gpu=self._gpu)
+        return self._read("apply", reader, (sizes(layout.rows),) * 2, dtype)
 
 
 class Eigenvalues(Eigh):

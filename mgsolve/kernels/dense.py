@@ -63,6 +63,18 @@ def axpby(x: Array, y: Array = None, *, times: Any = 1, plus: float = 0, shift: 
 
 
 @kernel()
+def scaled_sum(*tiles: Array, weights: tuple[Any, ...], shift: Any) -> Array:
+    """Σ weight · tile + shift · I, for up to five tiles. A weight of 0 wipes out NaN.
+
+    The weights and the shift are real numbers on the host, each for all matrices or for each.
+    """
+    backend, batch = backend_of(tiles[0]), tiles[0].shape[:-2]
+    numbers = np.stack(np.broadcast_arrays(*weights, shift), -1).astype(float)
+    numbers = backend.xp.broadcast_to(backend.adopt(numbers), (*batch, len(tiles) + 1))
+    return backend.scaled_sum(tiles, numbers)
+
+
+@kernel()
 def adjoint_copy(x: Array) -> Array:
     """xᴴ"""
     return backend_of(x).copy(adjoint_view(x))

@@ -10,7 +10,7 @@ from mgsolve.backends.protocol import Array
 from mgsolve.kernels.broadcast import fold, unfold
 from mgsolve.kernels.fused import try_fused
 from mgsolve.kernels.householder import geqrf, larfb, upper
-from mgsolve.kernels.spectral import gesvd, heevd
+from mgsolve.kernels.spectral import geev, gesvd, heevd
 from mgsolve.kernels.status import blanked, no_failures
 from mgsolve.kernels.tiles import identity
 
@@ -53,6 +53,11 @@ def qr(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
 
 def eigh(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
     v, w, info = heevd(backend_of(a).cast(a, dtype), vectors=True, subset=(0, a.shape[-1]))
+    return blanked(w, info != 0), blanked(v, info != 0), info
+
+
+def eig(a: Array, *, dtype: Any) -> tuple[Array, Array, Array]:
+    v, w, info = geev(backend_of(a).cast(a, dtype), vectors=True)
     return blanked(w, info != 0), blanked(v, info != 0), info
 
 

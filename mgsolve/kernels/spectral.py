@@ -46,6 +46,25 @@ def heevd(
     return v, w, info
 
 
+@kernel(outputs=3)
+def geev(a: Array, *, vectors: bool) -> tuple[Array, Array, Array]:
+    """V, w and info for a V = V diag(w). Both are complex, and V is 0×0 without ``vectors``."""
+    backend, info = backend_of(a), no_failures(a)
+    if results := try_fused("eig", a, dtype=a.dtype, vectors=vectors):
+        w, v, info = results
+    elif a.size:
+        scale = _normalize(work := backend.copy(a), info)
+        w, v = backend.geev(work, info, vectors)
+        w = backend.lascl(w, 1 / scale[..., None])
+    else:
+        order, kind = a.shape[-1] * vectors, a.dtype.char.upper()
+        w, v = (
+            backend.xp.empty(a.shape[:-1], kind),
+            backend.empty((*info.shape, order, order), kind),
+        )
+    return v, w, info
+
+
 @kernel(outputs=5)
 def gesvd_in_range(a: Array, *, hermitian: bool, **options: Any) -> tuple[Any, ...]:
     """``gesvd`` of s a, and then the scales."""

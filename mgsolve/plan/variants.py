@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Literal
 
+from mgsolve.errors import Cause
 from mgsolve.flow.tiles import Structure
 
 Strategy = Literal["batched", "blocked", "tree", "single", "steered"]
@@ -111,8 +112,8 @@ class Method:
     """A factorization as the planner and the gate know it."""
 
     variants: tuple[Variant, ...]
-    cause: str
-    """What a positive info code means, with ``{}`` for the code."""
+    cause: Cause
+    """What a positive info code means."""
 
 
 def batched(tiled: Variant, algorithm: Callable[..., Any] | None = None) -> Variant:

@@ -10,6 +10,7 @@ import numpy as np
 from mgsolve import errors
 from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import Array
+from mgsolve.errors import Cause
 from mgsolve.flow.record import kernel
 from mgsolve.kernels.broadcast import unfold
 from mgsolve.kernels.status import blanked
@@ -21,7 +22,7 @@ class Gate:
 
     errors: str
     """As users give it, "raise" or "nan", or "ignore" for the codes themselves."""
-    cause: str
+    cause: Cause
     """What a positive code means."""
     allow_singular: bool
     """Is this result sound in spite of a positive code?"""

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from mgsolve import display
-from mgsolve.errors import LISTED_FAILURES, describe_code
+from mgsolve.errors import LISTED_FAILURES, Cause, describe_code
 from mgsolve.flow.arrays import reduce_chunks
 from mgsolve.stores.failure_map import FailureMap
 
@@ -29,7 +29,7 @@ class Report:
     counts: dict[int, int]
     indices: list[tuple[int, ...]]
     info: list[int]
-    _cause: str = field(compare=False)
+    _cause: Cause = field(compare=False)
     _map: FailureMap = field(compare=False)
 
     @property
@@ -83,7 +83,7 @@ class _Summary:
     map: FailureMap
 
 
-def gather_report(info: da.Array, cause: str) -> Report:
+def gather_report(info: da.Array, cause: Cause) -> Report:
     """Reduce the info codes on the workers, and bring their summary to the client."""
     summary = reduce_chunks(info, _summarize, _join).compute()
     indices, codes = [x for x, _ in summary.failures], [x for _, x in summary.failures]

@@ -1,7 +1,7 @@
 """The back-end protocol on CuPy arrays. Each method hands its work to a module below."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -13,6 +13,7 @@ from mgsolve.backends.cuda.dispatch import try_fused
 from mgsolve.backends.cuda.gesv import gesv
 from mgsolve.backends.cuda.int8.engine import CudaEngine
 from mgsolve.backends.cuda.libraries import lu, products, qr, routines, spectral
+from mgsolve.backends.cuda.libraries.geev import geev
 from mgsolve.backends.cuda.low_precision import fp16_gemm, panel_lu
 from mgsolve.backends.cuda.runtime import streams, transfers
 from mgsolve.backends.cuda.runtime.memory import free_shared_caches, from_other_gpu
@@ -135,6 +136,11 @@ class CudaBackend:
         cupy.copyto(info, codes.reshape(info.shape), where=info == 0)
         return w.reshape(a.shape[:-1])
 
+    def geev(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array]:
+        w, v, codes = geev(self.resources, _one_batch_axis(a), vectors)
+        cupy.copyto(info, codes.reshape(info.shape), where=info == 0)
+        return w.reshape(a.shape[:-1]), v.reshape(*info.shape, *v.shape[1:])
+
     def gesvd(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array, Array]:
         none = empty((*info.shape, 0, 0), a.dtype)
         if a.size == 0:
@@ -197,6 +203,9 @@ class CudaBackend:
         else:
             out[...] = 0
         return out
+
+    def scaled_sum(self, terms: Sequence[Array], weights: Array) -> Array:
+        return sums.scaled_sum(self._device, terms, weights)
 
     def herk(self, c: Array, a: Array) -> None:
         if a.size:

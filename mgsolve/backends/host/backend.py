@@ -1,7 +1,7 @@
 """The back-end protocol on NumPy arrays, through SciPy's LAPACK and BLAS."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from mgsolve.backends.emulation import product as emulated
 from mgsolve.backends.emulation.engine import Engine
 from mgsolve.backends.host.dispatch import try_fused
 from mgsolve.backends.host.residues import HostEngine
-from mgsolve.backends.host.screening import blank
+from mgsolve.backends.host.screening import blank, despite_failures
 from mgsolve.backends.host.square_stacks import row_order
 from mgsolve.backends.host.triangular import trsm
 from mgsolve.backends.protocol import Array, Part, T, on_gpu, product_shape
@@ -177,6 +177,16 @@ class HostBackend:
             _record(info, codes)
         return w.reshape(a.shape[:-1])
 
+    def geev(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array]:
+        flat, codes = _readable(a), np.zeros(info.size, np.int32)
+        found = despite_failures(np.linalg.eig if vectors else np.linalg.eigvals, len, codes, flat)
+        _record(info, codes)
+        w, v = found if vectors else (found, flat[:, :0, :0])
+        kind = a.dtype.char.upper()
+        return w.astype(kind).reshape(a.shape[:-1]), v.astype(kind).reshape(
+            *info.shape, *v.shape[1:]
+        )
+
     def gesvd(self, a: Array, info: Array, vectors: bool) -> tuple[Array, Array, Array]:
         order = a.shape[-1] if vectors else 0
         u, vh = (self.empty((*info.shape, order, order), a.dtype) for _ in range(2))
@@ -238,6 +248,13 @@ class HostBackend:
 
     def scale(self, a: Array, rows: Array, columns: Array, dtype: Any) -> Array:
         return (a * rows[..., None] * columns[..., None, :]).astype(dtype, copy=False)
+
+    def scaled_sum(self, terms: Sequence[Array], weights: Array) -> Array:
+        out = self.copy(weights[..., -1, None, None] * np.eye(*terms[0].shape[-2:]), terms[0].dtype)
+        for i, term in enumerate(terms):
+            own = weights[..., i, None, None]
+            np.add(out, self.lascl(term, own), out=out, where=True if own.all() else own != 0)
+        return out
 
     def herk(self, c: Array, a: Array) -> None:
         if a.size == 0:

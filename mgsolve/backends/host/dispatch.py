@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mgsolve.backends.host import orthogonal_stacks, square_stacks
+from mgsolve.backends.host import orthogonal_stacks, principal, square_stacks
 from mgsolve.backends.host.screening import OutOfRange
 from mgsolve.backends.protocol import Array
 
@@ -21,6 +21,7 @@ _ROUTINES: dict[str, Callable[..., Any]] = {
     "pinv_adjoint": orthogonal_stacks.pinv_adjoint,
     "polar": orthogonal_stacks.polar,
     "posv": square_stacks.posv,
+    "principal": principal.principal,
     "qr": orthogonal_stacks.qr,
     "rank": orthogonal_stacks.rank,
     "solve": square_stacks.solve,
@@ -39,7 +40,9 @@ def try_fused(routine: str, arrays: tuple[Array, ...], dtype: Any = None, **opti
     alike = all(x.size and x.shape[:-2] == batch for x in arrays)
     single = np.finfo(dtype or arrays[0].dtype).bits == 32
     large = single and min(arrays[0].shape[-2:]) > _LARGEST_SINGLE
-    if routine not in _ROUTINES or count < 2 or large or not alike:
+    # LAPACK has no routine for a matrix function that could take them one by one.
+    singly = (count < 2 or large) and routine != "principal"
+    if routine not in _ROUTINES or singly or not alike:
         return None
     with np.errstate(all="ignore"):
         flat = (np.asarray(x, dtype).reshape(count, *x.shape[-2:]) for x in arrays)
@@ -47,4 +50,4 @@ def try_fused(routine: str, arrays: tuple[Array, ...], dtype: Any = None, **opti
             results = _ROUTINES[routine](*flat, **options)
         except (OutOfRange, np.linalg.LinAlgError):
             return None
-    return results and tuple(x.reshape(*batch, *x.shape[1:]) for x in results)
+    return results and tuple(x.reshape(batch + x.shape[1:]) for x in results)

@@ -34,3 +34,26 @@ extern "C" __global__ void line_sums(double* sums, View a, i64 count, i64 lines,
         __syncthreads();
     }
 }
+
+struct Terms {
+    View of[5];
+};
+
+// Σ weight · term + shift · I to the column-major `out`. Each matrix has a weight for each of the
+// terms that are `used`, and then its shift.
+extern "C" __global__ void scaled_sum(T* out, const Terms terms, i64 used, const double* weights,
+                                      i64 count, i64 m, i64 n) {
+    FOR_EACH_THREAD(index, count * m * n) {
+        const i64 column = index / m, matrix = column / n, i = index - column * m,
+                  j = column - matrix * n;
+        const double* own = weights + matrix * (used + 1);
+        double re = i == j ? own[used] : 0, im = 0;
+#pragma unroll
+        for (int t = 0; t < 5; ++t) {
+            if (t >= used || own[t] == 0) continue;
+            const T x = terms.of[t](matrix, i, j);
+            re = fma(own[t], (double)real_of(x), re), im = fma(own[t], (double)imag_of(x), im);
+        }
+        out[index] = from_parts<T>(re, im);
+    }
+}

@@ -1,5 +1,6 @@
 """Sums of magnitudes, which give a matrix's 1-norm and show whether it is finite."""
 
+from collections.abc import Sequence
 from typing import get_args
 
 import cupy
@@ -7,11 +8,12 @@ import numpy as np
 
 from mgsolve.backends.cuda.runtime.driver import Device
 from mgsolve.backends.cuda.runtime.launch import block_size, launch
-from mgsolve.backends.cuda.runtime.stack import Stack
+from mgsolve.backends.cuda.runtime.stack import Stack, empty
 from mgsolve.backends.protocol import Array, Part
 
 _PARTS = get_args(Part)
 _SEGMENT = 16384
+_MOST_TERMS = 5
 
 
 def column_sums(device: Device, a: Array, part: Part = "full", *, transpose: bool = False) -> Array:
@@ -30,3 +32,13 @@ def column_sums(device: Device, a: Array, part: Part = "full", *, transpose: boo
         shared=8 * threads,
     )
     return sums.sum(-2) if segments > 1 else sums.reshape(*a.shape[:-2], lines)
+
+
+def scaled_sum(device: Device, terms: Sequence[Array], weights: Array) -> Array:
+    """Return Σ weight · term, plus the last of each matrix's weights times I."""
+    out, (m, n) = empty(terms[0].shape, terms[0].dtype), terms[0].shape[-2:]
+    stacks = [Stack(x) for x in terms]
+    stacks += stacks[:1] * (_MOST_TERMS - len(terms))
+    arguments = out, *stacks, len(terms), cupy.ascontiguousarray(weights), stacks[0].count, m, n
+    launch(device, "auxiliary/sums.scaled_sum", out.dtype, *arguments, items=out.size)
+    return out

@@ -2,7 +2,8 @@
 
 ``choices.csv`` is written by ``benchmarks/tune.py``. A row serves the sizes above the previous
 row's, up to its own. A team of 0 means that the blocked algorithms or the libraries were faster,
-and they also take all that is larger than the last row.
+and they also take all that is larger than the last row. The shapes for the eigenvalues and
+functions of general matrices follow from their sizes by a rule.
 """
 
 import csv
@@ -15,6 +16,9 @@ import numpy as np
 
 _LONGEST_SIDE = 512  # The templates' scaling leaves room for sums of this many squares.
 _BYTES_PER_THREAD = 2048  # At more, shared memory holds too few threads to keep the GPU busy.
+_BYTES_FOR_ONE_THREAD = 1400
+_LARGEST_SCHUR = 128
+_SCHUR_MATRICES = {"eig": 2, "principal": 3}
 
 BUILT_ON = {
     **dict.fromkeys(("potrf", "posv"), "cholesky"),
@@ -48,7 +52,7 @@ def table() -> dict[tuple[str, str], dict[int, Shape]]:
 
 def fewest(routine: str, m: int, n: int) -> int:
     """Say how many matrices of this size it takes for a kernel to be worth compiling."""
-    if m * n <= 32**2 and routine in ("eigh", "svd"):
+    if m * n <= 32**2 and routine in ("eigh", "svd", "eig", "expm", "principal"):
         return 1
     return 2 if m * n <= 128**2 else 16
 
@@ -58,6 +62,10 @@ def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
 
     A rectangle counts as a square with as many entries.
     """
+    if routine == "expm":
+        return _for_expm(dtype, n)
+    if routine in _SCHUR_MATRICES:
+        return _for_schur(routine, dtype, n)
     routine = BUILT_ON.get(routine, routine)
     rows = table()[routine, dtype.name].items()
     shape = next((shape for size, shape in rows if m * n <= size**2), None)
@@ -68,6 +76,19 @@ def choose(routine: str, dtype: np.dtype, m: int, n: int) -> Shape | None:
         if m > n and (team := 1 << math.ceil(math.log2(needed))) < shape.team:
             return shape._replace(team=team, threads=max(team, 32))
     return shape
+
+
+def _for_expm(dtype: np.dtype, n: int) -> Shape | None:
+    """The smallest square of threads whose registers hold four matrices."""
+    side = 1 << (-(-n // (3 if dtype.itemsize > 8 else 4)) - 1).bit_length()
+    return Shape(side**2, max(side**2, 64), side) if side <= 16 else None
+
+
+def _for_schur(routine: str, dtype: np.dtype, n: int) -> Shape | None:
+    """A thread for each matrix while shared memory holds enough of them, and then a warp."""
+    matrices = _SCHUR_MATRICES[routine] * (2 if routine == "principal" and dtype.kind == "f" else 1)
+    alone = matrices * n * n * dtype.itemsize <= _BYTES_FOR_ONE_THREAD
+    return Shape(1 if alone else 32, 32, 1, resident=8) if n <= _LARGEST_SCHUR else None
 
 
 def constants(shape: Shape, m: int, n: int, shared_bytes: int) -> dict[str, int]:

@@ -218,6 +218,29 @@ def pinv_adjoint(resources: Resources, a: Array, *, dtype: np.dtype, rcond: floa
     return x, info
 
 
+def eig(resources: Resources, a: Array, *, dtype: np.dtype, vectors: bool = True) -> Results:
+    """Return the complex eigenvalues, the ``vectors`` or 0×0 matrices, and info."""
+    if not (kernel := kernel_for(resources, "eig", a, dtype, VECTORS=vectors)):
+        return None
+    n, kind = a.shape[-1], dtype.char.upper()
+    results = _each(a, kind, n), _each(a, kind, n * vectors, n * vectors), _each(a, np.int32)
+    return _run(resources, kernel, a, dtype, *results)
+
+
+def expm(resources: Resources, a: Array, *, dtype: np.dtype) -> Results:
+    """Return the exponential, and info."""
+    if not (kernel := kernel_for(resources, "expm", a, dtype)):
+        return None
+    return _run(resources, kernel, a, dtype, cupy.empty(a.shape, dtype), _each(a, np.int32))
+
+
+def principal(resources: Resources, a: Array, *, dtype: np.dtype, logarithm: bool) -> Results:
+    """Return the principal square root, or the principal ``logarithm``, and info."""
+    if not (kernel := kernel_for(resources, "principal", a, dtype, LOGARITHM=logarithm)):
+        return None
+    return _run(resources, kernel, a, dtype, cupy.empty(a.shape, dtype), _each(a, np.int32))
+
+
 def _solver(resources: Resources, name: str, a: Array, b: Array, dtype: np.dtype) -> Kernel | None:
     n, k = b.shape[-2:]
     if a.shape[:-2] != b.shape[:-2] or k > max(n, _MOST_RHS):

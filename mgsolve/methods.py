@@ -33,11 +33,12 @@ from mgsolve.plan.variants import (
     one_call,
 )
 
-_HERMITIAN = Storage(Tiling.SQUARES, Structure.HERMITIAN)
+_SQUARES = Storage(Tiling.SQUARES, emulated_tile=8192)
+_HERMITIAN = replace(_SQUARES, structure=Structure.HERMITIAN)
 _COLUMNS = Storage(Tiling.COLUMNS)
 
 _QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3, emulated=True)
-_QR_COLUMNS = replace(_COLUMNS, one_call_seconds=0.09)
+_QR_COLUMNS = replace(_COLUMNS, emulated_tile=3072, one_call_seconds=0.09)
 _BLOCKED_QR = Variant("blocked", _QR_COLUMNS, qr.factor_blocked, _QR_COST)
 _TSQR = Variant("tree", Storage(Tiling.ROWS), tsqr.factor, Cost(4, (0, 7), (0, 7)))
 _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
@@ -94,14 +95,14 @@ def lu(precision: str) -> Method:
         cost = Cost(
             3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2), cubes=2 / 3, emulated=True
         )
-        storage = replace(_COLUMNS, lone_tile=6144, one_call_seconds=0.14)
+        storage = replace(_COLUMNS, lone_tile=6144, emulated_tile=4096, one_call_seconds=0.14)
         tiled = Variant("blocked", storage, dispatch.factor_lu, cost)
     return Method((batched(tiled), tiled), "is singular: pivot {} is exactly zero")
 
 
 def triangle(unit: bool) -> Method:
     """A lower triangular matrix as its own factor."""
-    storage, algorithm = Storage(Tiling.SQUARES, Structure.LOWER), triangular.factor
+    storage, algorithm = replace(_SQUARES, structure=Structure.LOWER), triangular.factor
     cost = Cost(3, factor_tasks=(2, 3, 1), solve_tasks=(1, 5 / 2, 1 / 2), emulated=True)
     tiled = Variant("blocked", storage, partial(algorithm, unit=unit), cost)
     return Method((batched(tiled), tiled), "is singular: diagonal entry {} is zero")
@@ -176,7 +177,7 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
 def polar() -> Method:
     """The polar decomposition of a matrix that is not wide, by QDWH."""
     cost = Cost(18, _PRODUCTS, steering=Steering(7), cubes=35, emulated=True)
-    tiled = Variant("steered", Storage(Tiling.SQUARES), qdwh_polar.factor, cost, _schedule)
+    tiled = Variant("steered", _SQUARES, qdwh_polar.factor, cost, _schedule)
     return Method((batched(tiled), tiled), "has a polar iteration that did not converge (code {})")
 
 
@@ -196,7 +197,7 @@ def truncated_svd(k: int, tol: truncated.Tolerance, seed: int) -> Method:
 
 def _function(algorithm: Callable[..., Any], cause: Cause) -> Method:
     cost = Cost(18, _PRODUCTS, steering=Steering(9), cubes=25, emulated=True)
-    storage = Storage(Tiling.SQUARES, views=True, one_call_seconds=2.5)
+    storage = replace(_SQUARES, views=True, one_call_seconds=2.5)
     tiled = Variant("steered", storage, algorithm, cost, _schedule)
     return Method((batched(tiled), tiled), cause)
 

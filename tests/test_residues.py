@@ -72,7 +72,7 @@ def test_the_moduli_are_coprime_and_have_their_roots(dtype):
 def test_residues_are_congruent_to_the_entries(engine, dtype, order, monkeypatch):
     monkeypatch.setattr(engine, "tiled", False, raising=False)
     x, numbers = np.array(longest_rows((37, 150), dtype, 0), order=order), system(dtype)
-    x[5, 0], x[5, 1:] = np.rint(numbers.largest_norm), 0
+    x[5:, 0], x[5:, 1:] = np.rint(numbers.largest_norm * np.linspace(-1, 1, 32) ** 3), 0
     found = host(on_backend(lambda b, x, s: b.int8.split([x], [None], s), x, np.ones(37)))[
         :, :, :37
     ]
@@ -98,8 +98,8 @@ def test_products_of_the_longest_integers_are_right_to_the_last_bit(engine, dtyp
     (p, q), (r, s) = integers(a), integers(b.conj().T if conjugated else b.T)
     assert abs(p @ r - q @ s).max() > 0.49 * math.prod(system(dtype).moduli)
     for ours, exact in zip(integers(found), (p @ r - q @ s, p @ s + q @ r), strict=True):
-        # The two lower limbs are added first, which may round at 2³⁴.
-        bound = abs(exact) * float(np.finfo(dtype).epsneg) + 2**35 * (dtype.char in "dD")
+        # The two lower limbs are added first, which may round at 2³⁹.
+        bound = abs(exact) * float(np.finfo(dtype).epsneg) + 2**40 * (dtype.char in "dD")
         assert (abs(ours - exact) <= bound).all()
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mgsolve.plan.layout import Layout
 
 _BLOCK = 4096 * 2048  # entries of a result whose int32 products are held at once
+_SMALL = 2048
 _MARGIN = 1 / 8  # of a worker's limit, by which its running tasks may exceed that
 
 
@@ -22,13 +23,21 @@ def mode(layout: Layout) -> MathMode:
     """Emulate if the plan's typical update is faster for it, and its residues have room."""
     if not (layout.may_emulate and layout.cost.emulated and layout.m and layout.n):
         return MathMode.NATIVE
-    workers = layout.capacity
-    card = gain.ratios(workers.compute_capability) if workers.gpu else None
+    workers, card = layout.capacity, _card(layout)
     if most(layout.batch) > 1 or not gain.pays(card, layout.dtype, *layout.typical_product):
         return MathMode.NATIVE
     if workers.room and residue_bytes(layout) > _room(layout, workers.room):
         return MathMode.NATIVE
     return MathMode.INT8 | MathMode.GATHERED if workers.workers == 1 else MathMode.INT8
+
+
+def pays_when_small(layout: Layout) -> bool:
+    """Is the GPU so slow in this dtype that even small products are better emulated?"""
+    return gain.pays(_card(layout), layout.dtype, _SMALL, _SMALL, _SMALL)
+
+
+def _card(layout: Layout) -> gain.Ratios | None:
+    return gain.ratios(layout.capacity.compute_capability) if layout.capacity.gpu else None
 
 
 def _room(layout: Layout, room: int) -> float:
@@ -45,7 +54,8 @@ def typical_product(layout: Layout) -> tuple[int, int, int, int]:
         return half, half, half, 0
     if layout.storage.tiling is Tiling.COLUMNS and not layout.division:
         return layout.m - half, width, width, layout.m - half
-    inner = max(min(INNER, half), width) if layout.capacity.workers == 1 else width
+    gathered = min(INNER, half if layout.cost.steering else half // 2)
+    inner = max(gathered, width) if layout.capacity.workers == 1 else width
     return width, width, inner, 2 * width
 
 
@@ -56,5 +66,6 @@ def residue_bytes(layout: Layout) -> int:
     """
     m, n, k, _ = layout.typical_product
     apart = layout.cost.steering and not layout.steering.alone
+    k = max(k, min(INNER, layout.n // 2)) if m == n and layout.capacity.workers == 1 else k
     lines = (m if apart else max(layout.m - k, m)) + min(n, 2048)
     return system(layout.dtype).planes * (lines * k + 2 * 4 * min(m * n, _BLOCK))

@@ -7,7 +7,7 @@ from mgsolve.capacity import Capacity
 from mgsolve.flow.arrays import Chunks
 from mgsolve.flow.retile import edges, even_edges
 from mgsolve.flow.tiles import Structure
-from mgsolve.plan import limits
+from mgsolve.plan import emulation, limits
 from mgsolve.plan.grids import split
 from mgsolve.plan.layout import Layout, group_bytes, polynomial
 from mgsolve.plan.variants import Recursion, Storage, Tiling
@@ -146,6 +146,7 @@ def _choose_tile(whole: Layout) -> Layout:
             tile = max(tile, whole.storage.lone_tile)
     if _one_call_is_faster(whole):
         tile = max(tile, whole.n)
+    tile = _for_emulation(whole, tile)
     while workers.memory and tile > _SMALLEST_TILE:
         one = _blocked(replace(whole, batch=()), tile)
         smaller = _smaller(tile)
@@ -158,6 +159,17 @@ def _choose_tile(whole: Layout) -> Layout:
             break
         tile = smaller if affordable else max(smaller, tile - 256)
     return _blocked(whole, tile)
+
+
+def _for_emulation(whole: Layout, tile: int) -> int:
+    """Wider tiles, if only they make emulation worthwhile, and a lone worker has ample room."""
+    workers, wider = whole.capacity, whole.storage.emulated_tile
+    fewest = 2 if whole.storage.tiling is Tiling.SQUARES else 4
+    if workers.workers > 1 or wider <= tile or min(whole.m, whole.n) < fewest * wider:
+        return tile
+    wide = _blocked(replace(whole, batch=()), wider)
+    ample = 3 * wide.task_bytes <= (workers.memory or math.inf) and not wide.out_of_core
+    return wider if ample and wide.mode and not emulation.pays_when_small(wide) else tile
 
 
 def _one_call_is_faster(whole: Layout) -> bool:

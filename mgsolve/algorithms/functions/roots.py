@@ -135,7 +135,8 @@ def _is_far(X: Tiles) -> np.ndarray:
 def _by_schur(a: Array, x: Array, codes: Array, logarithm: bool) -> tuple[Array, Array]:
     """x and the codes, with those that have failed taken from the Schur form."""
     backend, codes = backend_of(a), HOST.adopt(codes).copy()
-    failed, out = backend.adopt(np.asarray(codes > 0)), backend.copy(x)
-    found, codes[codes > 0] = HOST.fused("principal", HOST.adopt(a[failed]), logarithm=logarithm)
-    out[failed] = backend.adopt(found)
+    out = backend.copy(x)
+    for index in map(tuple, np.argwhere(codes > 0).tolist()):
+        found, codes[index] = HOST.fused("principal", HOST.adopt(a[index]), logarithm=logarithm)
+        backend.copy(backend.adopt(found), out=out[index])
     return out, backend.adopt(codes)

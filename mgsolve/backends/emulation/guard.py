@@ -15,7 +15,7 @@ import numpy as np
 from mgsolve.backends.emulation.engine import Array, Engine
 from mgsolve.backends.emulation.moduli import system
 
-_LEAST_COSINE = 1 / 8
+_LEAST_COSINE = 1 / 16
 _ROOT_MEAN_SQUARE = 32  # of a row's magnitudes as int8, which leaves room for four times as much
 _RANGE = 2.0**400  # Within it, no square or scale leaves the normal numbers.
 _WIDEST_BALANCE = 200  # powers of two

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-LIMB = 2.0**37
+LIMB = 2.0**40
 """The base in which the large constants are written. Sums of limbs times residues are exact."""
 
-_REAL = 256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199
-_COMPLEX = 241, 233, 229, 221, 205, 197, 193, 181, 173, 157, 149, 137, 113, 109, 101
-_SINGLE = 7  # of either kind are enough for single precision
+_REAL = 256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199, 197
+_COMPLEX = 241, 233, 229, 221, 205, 197, 193, 181, 173, 157, 149, 137, 113, 109, 101, 97
+_SINGLE = 8  # of either kind are enough for single precision
 _SLACK = 1 - 2.0**-10  # for the rounding of the norms and of the entries
 
 
@@ -50,7 +50,11 @@ class System:
 
 @functools.cache
 def system(dtype: np.dtype) -> System:
-    """The system whose products are as accurate as those in ``dtype``."""
+    """The system whose products are as accurate as those in ``dtype``.
+
+    One modulus fewer would match the native product's error bound. But on a sparse matrix, or where
+    terms cancel as they do in LU, the native product is several times better than its bound.
+    """
     signs = 2 if dtype.kind == "c" else 1
     moduli = (_REAL, _COMPLEX)[signs - 1][: _SINGLE if dtype.char in "fF" else None]
     roots = tuple(

@@ -7,16 +7,23 @@
 #include "tiled.cuh"
 
 constexpr int SIGNS = IS_COMPLEX ? 2 : 1;
-constexpr double LIMB = 0x1p37;
+constexpr double LIMB = 0x1p40;
 constexpr double SHIFT = 0x1.8p52;  // A sum with this is an integer, which its low word holds.
 
 struct System {
     double moduli[MODULI], reciprocals[MODULI], roots[MODULI];
     double product[3], reciprocal_of_product, weights[SIGNS][MODULI][3];
 
-    // The residue of least magnitude. For an x above 2⁴⁰ it may exceed half the modulus by 4%.
+    // The residue of least magnitude. For an x above 2⁴⁰ it may be a larger one, and for an x above
+    // 2⁵¹ moduli it is wrong.
     double reduce(double x, int i) const {
         return fma(SHIFT - fma(x, reciprocals[i], SHIFT), moduli[i], x);
+    }
+
+    // A small residue of any integer that an operand may hold.
+    double shorten(double x, int i) const {
+        const bool safe = !IS_COMPLEX || IS_SINGLE || i < 5;
+        return safe ? reduce(x, i) : fma(-rint(x * reciprocals[i]), moduli[i], x);
     }
 
     // The number within ±P/2 that differs from the one with these limbs by a multiple of P.
@@ -120,13 +127,11 @@ extern "C" __global__ void __launch_bounds__(256)
             Bytes bytes[SIGNS];
 #pragma unroll
             for (int s = 0; s < RUN; ++s) {
-                const double x = system.reduce(re[s], p), y = system.reduce(im[s], p);
+                const double x = system.shorten(re[s], p), y = system.shorten(im[s], p);
 #pragma unroll
                 for (int sign = 0; sign < SIGNS; ++sign) {
                     const double r = IS_COMPLEX ? fma(sign ? -y : y, system.roots[p], x) : x;
-                    // Only the first few real moduli leave no room in int8 for those 4%.
-                    const bool again = IS_COMPLEX || (!IS_SINGLE && p < 7);
-                    bytes[sign].set(s, again ? system.reduce(r, p) : r);
+                    bytes[sign].set(s, IS_SINGLE && !IS_COMPLEX ? r : system.reduce(r, p));
                 }
             }
 #pragma unroll

@@ -33,12 +33,12 @@ from mgsolve.plan.variants import (
     one_call,
 )
 
-_SQUARES = Storage(Tiling.SQUARES, emulated_tile=8192)
+_SQUARES = Storage(Tiling.SQUARES, emulated_tiles=(8192,))
 _HERMITIAN = replace(_SQUARES, structure=Structure.HERMITIAN)
 _COLUMNS = Storage(Tiling.COLUMNS)
 
 _QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3, emulated=True)
-_QR_COLUMNS = replace(_COLUMNS, emulated_tile=3072, one_call_seconds=0.09)
+_QR_COLUMNS = replace(_COLUMNS, emulated_tiles=(3072, 4096), one_call_seconds=0.09)
 _BLOCKED_QR = Variant("blocked", _QR_COLUMNS, qr.factor_blocked, _QR_COST)
 _TSQR = Variant("tree", Storage(Tiling.ROWS), tsqr.factor, Cost(4, (0, 7), (0, 7)))
 _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
@@ -95,7 +95,7 @@ def lu(precision: str) -> Method:
         cost = Cost(
             3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2), cubes=2 / 3, emulated=True
         )
-        storage = replace(_COLUMNS, lone_tile=6144, emulated_tile=4096, one_call_seconds=0.14)
+        storage = replace(_COLUMNS, lone_tile=6144, emulated_tiles=(4096,), one_call_seconds=0.14)
         tiled = Variant("blocked", storage, dispatch.factor_lu, cost)
     return Method((batched(tiled), tiled), "is singular: pivot {} is exactly zero")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from mgsolve.backends.emulation import gain
@@ -14,7 +15,8 @@ from mgsolve.plan.variants import Tiling
 if TYPE_CHECKING:
     from mgsolve.plan.layout import Layout
 
-_BLOCK = 4096 * 2048  # entries of a result whose int32 products are held at once
+_PRODUCT_BYTES = 256 << 20  # of integer products, which a thread holds at once
+_ALWAYS_ALLOWED = 1 << 30  # bytes of residues, however small the matrix
 _SMALL = 2048
 _MARGIN = 1 / 8  # of a worker's limit, by which its running tasks may exceed that
 
@@ -26,7 +28,8 @@ def mode(layout: Layout) -> MathMode:
     workers, card = layout.capacity, _card(layout)
     if most(layout.batch) > 1 or not gain.pays(card, layout.dtype, *layout.typical_product):
         return MathMode.NATIVE
-    if workers.room and residue_bytes(layout) > _room(layout, workers.room):
+    allowed = max(layout.matrix_bytes, _ALWAYS_ALLOWED)
+    if residue_bytes(layout) > min(allowed, _room(layout, workers.room or math.inf)):
         return MathMode.NATIVE
     return MathMode.INT8 | MathMode.GATHERED if workers.workers == 1 else MathMode.INT8
 
@@ -40,7 +43,7 @@ def _card(layout: Layout) -> gain.Ratios | None:
     return gain.ratios(layout.capacity.compute_capability) if layout.capacity.gpu else None
 
 
-def _room(layout: Layout, room: int) -> float:
+def _room(layout: Layout, room: float) -> float:
     """A steered program that spills anyway still spends its time in products, unlike a loop."""
     left = room - layout.peak_bytes
     return _MARGIN * room if layout.cost.steering and left < 0 else left
@@ -60,12 +63,14 @@ def typical_product(layout: Layout) -> tuple[int, int, int, int]:
 
 
 def residue_bytes(layout: Layout) -> int:
-    """What the residues of a panel take, and the int32 products of two threads.
+    """What the residues of a panel take, and the integer products of two threads.
 
     The calls of a steered program that are tasks of their own share nothing.
     """
     m, n, k, _ = layout.typical_product
     apart = layout.cost.steering and not layout.steering.alone
-    k = max(k, min(INNER, layout.n // 2)) if m == n and layout.capacity.workers == 1 else k
+    if layout.triangle and layout.capacity.workers == 1:
+        k = max(k, min(INNER, layout.n // 2))
     lines = (m if apart else max(layout.m - k, m)) + min(n, 2048)
-    return system(layout.dtype).planes * (lines * k + 2 * 4 * min(m * n, _BLOCK))
+    planes = system(layout.dtype).planes
+    return planes * lines * k + 2 * min(4 * planes * m * n, _PRODUCT_BYTES)

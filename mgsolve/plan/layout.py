@@ -133,6 +133,10 @@ class Layout:
         return emulation.mode(self)
 
     @property
+    def matrix_bytes(self) -> int:
+        return self.m * self.n * self.dtype.itemsize
+
+    @property
     def typical_product(self) -> tuple[int, int, int, int]:
         return emulation.typical_product(self)
 

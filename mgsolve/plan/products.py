@@ -37,6 +37,11 @@ class ProductLayout(Layout):
         return 2 * self.m * self.n * self.k / grouping.flop_rate(self.capacity, self.dtype)
 
     @property
+    def matrix_bytes(self) -> int:
+        """Those of both operands and of the result."""
+        return (self.m * self.n + self.k * (self.m + self.n)) * self.dtype.itemsize
+
+    @property
     def thin(self) -> bool:
         """Is one of the three sides so short that the large tiles should stay where they are?"""
         sides = self.height, self.columns[1], self.inner[1]

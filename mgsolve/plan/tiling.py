@@ -163,13 +163,14 @@ def _choose_tile(whole: Layout) -> Layout:
 
 def _for_emulation(whole: Layout, tile: int) -> int:
     """Wider tiles, if only they make emulation worthwhile, and a lone worker has ample room."""
-    workers, wider = whole.capacity, whole.storage.emulated_tile
-    fewest = 2 if whole.storage.tiling is Tiling.SQUARES else 4
-    if workers.workers > 1 or wider <= tile or min(whole.m, whole.n) < fewest * wider:
-        return tile
-    wide = _blocked(replace(whole, batch=()), wider)
-    ample = 3 * wide.task_bytes <= (workers.memory or math.inf) and not wide.out_of_core
-    return wider if ample and wide.mode and not emulation.pays_when_small(wide) else tile
+    workers, fewest = whole.capacity, 2 if whole.storage.tiling is Tiling.SQUARES else 4
+    for wider in whole.storage.emulated_tiles if workers.workers == 1 else ():
+        if tile <= wider <= min(whole.m, whole.n) / fewest:
+            wide = _blocked(replace(whole, batch=()), wider)
+            ample = 3 * wide.task_bytes <= (workers.memory or math.inf) and not wide.out_of_core
+            if ample and wide.mode and not emulation.pays_when_small(wide):
+                return wider
+    return tile
 
 
 def _one_call_is_faster(whole: Layout) -> bool:

@@ -41,8 +41,8 @@ class Storage:
     """Are the tiles only multiplied by, so that a user's chunk will do where it lies?"""
     lone_tile: int = 0
     """The fastest width for a large matrix on one GPU with memory to spare, if it is another."""
-    emulated_tile: int = 0
-    """The least width at which emulation gains much on one GPU that is fast without it."""
+    emulated_tiles: tuple[int, ...] = ()
+    """The widths to try for emulation's sake, on one GPU that is fast without it."""
     one_call_seconds: float = 0
     """Up to this much arithmetic, a lone GPU is faster with the whole matrix as one tile."""
 

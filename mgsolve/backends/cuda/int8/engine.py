@@ -30,7 +30,7 @@ class CudaEngine:
         self._resources, self._device = resources, resources.device
         self.ratios = gain.ratios(self._device.compute_capability)
         self.tiled = self._device.compute_capability == (9, 0)
-        self.block = 8192 if self.tiled else 4096, 2048
+        self.block = (8192, 2048) if self.tiled else (4096, 1024)
 
     def upload(self, vector: np.ndarray) -> Array:
         return cupy.asarray(vector)

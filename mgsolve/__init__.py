@@ -6,16 +6,18 @@ are private.
 
 from mgsolve import local
 from mgsolve.backends.cuda.context import Context
-from mgsolve.errors import NOT_FINITE, DeviceError, LinAlgError
+from mgsolve.errors import ILL_CONDITIONED, NOT_FINITE, DeviceError, LinAlgError
 from mgsolve.explanation import explain
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.eigh import Eigh
+from mgsolve.factors.loading import load
 from mgsolve.factors.lu import LU
 from mgsolve.factors.qr import QR
 from mgsolve.factors.svd import SVD
 from mgsolve.least_squares import lstsq, matrix_rank, pinv
 from mgsolve.linalg import (
     cholesky,
+    cholesky_pivoted,
     det,
     eigh,
     eigvalsh,
@@ -41,6 +43,7 @@ from mgsolve.runtime.serializer import install as _install_serializer
 __version__ = "0.1.0"
 
 __all__ = [
+    "ILL_CONDITIONED",
     "LU",
     "NOT_FINITE",
     "QR",
@@ -51,6 +54,7 @@ __all__ = [
     "Eigh",
     "LinAlgError",
     "cholesky",
+    "cholesky_pivoted",
     "cluster",
     "det",
     "devices",
@@ -62,6 +66,7 @@ __all__ = [
     "expm",
     "inv",
     "ledger",
+    "load",
     "local",
     "logm",
     "lstsq",

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,12 @@ def option(name: str, value: Any, choices: Collection[Any]) -> None:
 def flag(name: str, value: Any) -> bool:
     option(name, value, (True, False))
     return bool(value)
+
+
+def not_negative(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise ValueError(f"{name}={value!r} is not an option; use a number that is 0 or more.")
+    return float(value)
 
 
 def errors(value: Any) -> None:

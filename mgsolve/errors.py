@@ -8,11 +8,17 @@ import numpy as np
 NOT_FINITE = -1
 """The ``info`` code of a matrix that holds NaN or inf in the part that is read."""
 
+ILL_CONDITIONED = -2
+"""The ``info`` code of a matrix whose estimated ``rcond`` is below the call's ``min_rcond``."""
+
 LISTED_FAILURES = 1000
 """How many positions an error or a report keeps, so that either stays small."""
 
 Cause = str | tuple[str, ...]
-"""What a positive code means: words with ``{}`` for the code, or words for each code from 1 on."""
+"""What a positive code means: words with ``{}`` for the code, or words for each code from 1 on.
+
+The former may have a second line, with advice.
+"""
 
 
 class LinAlgError(np.linalg.LinAlgError):
@@ -55,7 +61,9 @@ def describe_code(code: int, cause: Cause) -> str:
     """Put a nonzero code into words. ``cause`` does so for a positive one."""
     if code == NOT_FINITE:
         return "holds NaN or inf"
-    return cause.format(code) if isinstance(cause, str) else cause[code - 1]
+    if code == ILL_CONDITIONED:
+        return "is numerically singular: its estimated rcond is below min_rcond"
+    return cause.partition("\n")[0].format(code) if isinstance(cause, str) else cause[code - 1]
 
 
 def failure(
@@ -65,9 +73,10 @@ def failure(
     first = int(codes[0])
     place = f" at {indices[0]}" if indices[0] else ""
     others = f" At least {count - 1:,} more failed: see .indices and .info." if count > 1 else ""
+    advice = cause.partition("\n")[2] if isinstance(cause, str) and first > 0 else ""
     return LinAlgError(
-        f"The {subject}{place} {describe_code(first, cause)} (info = {first}).{others} Mend the "
-        'input, or pass errors="nan" to get NaN for those that fail and keep the rest.',
+        f"The {subject}{place} {describe_code(first, cause)} (info = {first}).{others}{advice} "
+        'Mend the input, or pass errors="nan" to get NaN for those that fail and keep the rest.',
         indices,
         codes,
     )

@@ -14,11 +14,18 @@ from mgsolve.algorithms.factored import Shortcut
 from mgsolve.factors.cholesky import Cholesky
 from mgsolve.factors.eigh import Eigenvalues, Eigh
 from mgsolve.factors.lu import LU, SlogdetResult
+from mgsolve.factors.pivoted import Pivoted
 from mgsolve.factors.polar import Polar
 from mgsolve.factors.qr import QR, RawQR, ReducedQR
 from mgsolve.factors.svd import SVD, ReducedSVD, SingularValues
 from mgsolve.factors.truncated import Truncated
 from mgsolve.solvers.square import solve_definite, solve_general, solve_mixed, solve_triangle
+
+
+class PivotedResult(NamedTuple):
+    L: Any
+    piv: Any
+    rank: Any
 
 
 class QRResult(NamedTuple):
@@ -55,6 +62,13 @@ def cholesky(a: Any, *, upper: bool = False, errors: str = "raise") -> da.Array:
     return operands.transposed(L, conjugate=True) if upper else L
 
 
+def cholesky_pivoted(
+    a: Any, k: int, *, tol: float | None = None, errors: str = "raise"
+) -> PivotedResult:
+    """``(L, piv, rank)`` with L Lᴴ ≈ a, from the lower triangle of a semidefinite ``a``."""
+    return PivotedResult(*Pivoted(a, k, tol, errors).arrays())
+
+
 def solve(
     a: Any,
     b: Any,
@@ -62,6 +76,7 @@ def solve(
     assume_a: str = "gen",
     lower: bool = False,
     precision: str = "full",
+    min_rcond: float | None = None,
     errors: str = "raise",
 ) -> da.Array:
     """x with a x = b, for ``b`` of shape (n,) or (..., n, k).
@@ -75,6 +90,13 @@ def solve(
     a, b = _system(a, b)
     checks.precision(precision)
     definite = assume_a == "pos"
+    if min_rcond is not None:
+        least, a = (
+            checks.not_negative("min_rcond", min_rcond),
+            operands.cast(a, checks.factor_dtype(a, b)),
+        )
+        f = Cholesky(a, upper, errors=errors) if definite else LU(a, errors=errors)
+        return f._requiring(least).solve(b)
     if precision == "mixed" and (x := solve_mixed(a, b, definite, upper, errors)) is not None:
         return x
     return solve_definite(a, b, upper, errors) if definite else solve_general(a, b, errors)
@@ -94,8 +116,11 @@ def solve_triangular(
     return solve_triangle(*_system(a, b), checks.trans(trans), lower, unit, errors)
 
 
-def inv(a: Any, *, errors: str = "raise") -> da.Array:
+def inv(a: Any, *, min_rcond: float | None = None, errors: str = "raise") -> da.Array:
     """The inverse. To apply it to something, ``solve`` is faster and more accurate."""
+    if min_rcond is not None:
+        least = checks.not_negative("min_rcond", min_rcond)
+        return LU(operands.matrices(a, square=True), errors=errors)._requiring(least).inv()
     return _square_lu(Shortcut("transposed_inverse", ("inv",)), a, errors).inv()
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mgsolve.algorithms import dispatch, matmul, triangular
+from mgsolve.algorithms import dispatch, jitter, matmul, pivoted, triangular
 from mgsolve.algorithms.functions import exponential, roots
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.algorithms.qr import tsqr
@@ -62,6 +62,11 @@ PRODUCT = batched(_PRODUCT, matmul.of_stacks), _PRODUCT
 """The variants of ``matmul``, between which ``solvers/products.py`` chooses."""
 
 SVD_CAUSE = "has singular values that did not converge (code {})"
+_NOT_DEFINITE = (
+    "is not positive definite, from its leading minor of order {} on\n If that is due to rounding, "
+    'use mg.Cholesky(a, jitter="auto"). For a matrix of low rank use mg.cholesky_pivoted, and to '
+    'solve with an indefinite one pass assume_a="gen".'
+)
 
 _SMALL_STACK = 256  # Stacks of matrices up to this size are quicker in double precision.
 
@@ -83,7 +88,39 @@ def cholesky(precision: str, kept: bool = True) -> Method:
         )
         storage = replace(_HERMITIAN, views=True, one_call_seconds=0 if kept else 0.3)
         tiled = Variant("blocked", storage, dispatch.factor_cholesky, cost)
-    cause = "is not positive definite, from its leading minor of order {} on"
+    return Method((batched(tiled), tiled), _NOT_DEFINITE)
+
+
+def jittered_cholesky(amounts: tuple[float, ...] | None) -> Method:
+    """Cholesky, tried again with these amounts on the diagonal, or for None with relative ones."""
+    plain = cholesky("full").variants[-1]
+    cost = replace(plain.cost, steering=Steering(2.25, grouped=True))
+    tiled = Variant("steered", _HERMITIAN, partial(jitter.factor, amounts=amounts), cost, _schedule)
+    whole = replace(batched(tiled, partial(jitter.of_stack, amounts=amounts)), arguments=None)
+    return Method((whole, tiled), _NOT_DEFINITE)
+
+
+def pivoted_cholesky(k: int, tol: float | None) -> Method:
+    """The first k columns of Cholesky with diagonal pivoting."""
+    storage, algorithm = replace(_HERMITIAN, views=True), partial(pivoted.factor, k=k, tol=tol)
+    tiled = Variant("steered", storage, algorithm, Cost(2, (), steering=Steering(1.25)), _schedule)
+    cause = "is not positive semidefinite, as shows at row {}\n Use mg.eigh for such a matrix."
+    return Method((batched(tiled), tiled), cause)
+
+
+def restored(method: Method, algorithm: Callable[..., Any]) -> Method:
+    """The method's variants, with an algorithm that only makes a record of finished arrays."""
+    variants = (
+        replace(x, algorithm=algorithm, storage=replace(x.storage, views=False))
+        for x in method.variants
+    )
+    return replace(method, variants=tuple(variants))
+
+
+def explicit(algorithm: Callable[..., Any], cause: Cause) -> Method:
+    """The variants for eigenvectors or singular vectors that are read, and only multiplied by."""
+    cost = Cost(4, factor_tasks=(2, 0, 1), solve_tasks=(4, 4, 1))
+    tiled = Variant("blocked", Storage(Tiling.SQUARES), algorithm, cost)
     return Method((batched(tiled), tiled), cause)
 
 

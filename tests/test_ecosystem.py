@@ -18,6 +18,7 @@ A, B = positive((3, 6, 6)), gaussian((3, 6, 2))
 # Each function, its further arguments, and the core dimensions of its results.
 CALLS = {
     "cholesky": ((), ["ij"]),
+    "cholesky_pivoted": ((2,), ["ik", "i", ""]),
     "solve": ((B,), ["ik"]),
     "solve_triangular": ((B,), ["ik"]),
     "matmul": ((B,), ["ik"]),
@@ -48,7 +49,7 @@ def several(results):
 
 
 def test_every_function_is_listed():
-    others = {"cluster", "devices", "explain", "ledger", "local", "progress", "setup"}
+    others = {"cluster", "devices", "explain", "ledger", "load", "local", "progress", "setup"}
     assert set(CALLS) == {name for name in mg.__all__ if name.islower()} - others
 
 

@@ -23,6 +23,7 @@ PLAIN = {
     "blocked/getf2": {"ROWS": 2, "WIDTH": 8, "MOST_THREADS": 512},
     "blocked/latrd": {"PANEL": 16},
     "blocked/trsm": {"ORDER": 64, "MOST_THREADS": 128, "CONTIGUOUS": True, "CONJUGATED": True},
+    "blocked/updates": {"WIDTH": 16},
     "blocked/trsv": {"THREADS": 256},
     "fused/determinant": {},
     "fused/matmul": {"DEPTH": 3, "WIDTH": 3},

@@ -1,6 +1,6 @@
 """A = L Lᴴ, on the square tiles of the lower triangle."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from mgsolve.algorithms import triangular
 from mgsolve.algorithms.triangular import TriangularFactors
@@ -16,8 +16,12 @@ from mgsolve.kernels.status import first_failure
 from mgsolve.kernels.tiles import constant
 
 
+@dataclass(frozen=True)
 class CholeskyFactors(TriangularFactors):
     """The L of s A D = L Lᴴ, where D is a multiple of the identity."""
+
+    jitter: Value = None
+    """What was added to the diagonal of the user's matrix to give A, where that was allowed."""
 
 
 def factor(A: Tiles, anorm: Value, scales: Value = None) -> CholeskyFactors:

@@ -4,6 +4,8 @@ Vectors come in blocks of rows. Each that goes into a solve is scaled by about �
 it nor the solution leaves the range merely because the matrix is tiny or huge.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from mgsolve.algorithms.factored import Solver, SolvingFactors
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.scaling import power_of_two
+from mgsolve.errors import ILL_CONDITIONED
 from mgsolve.flow.record import Ref, Value, kernel
 from mgsolve.kernels.tiles import constant
 
@@ -36,6 +39,16 @@ def rcond(F: SolvingFactors, solve: Solver, solve_adjoint: Solver) -> Value:
         y = solve(F, [unit_vector(j, F.anorm, rows, dtype) for rows in blocks])  # A⁻¹ ej
         lengths.append(longest(*y))
     return reciprocal_condition(F.anorm, F.info, *lengths)
+
+
+def required(F: Any, estimate: Callable[[Any], Value], least: float) -> Any:
+    """The same factor, in which a matrix fails if its rcond's ``estimate`` is below ``least``."""
+    return replace(F, info=_ill_conditioned(F.info, estimate(F), least))
+
+
+@kernel(small=True)
+def _ill_conditioned(info: Array, found: Array, least: float) -> Array:
+    return backend_of(info).xp.where((info == 0) & (found < least), np.int32(ILL_CONDITIONED), info)
 
 
 @kernel()

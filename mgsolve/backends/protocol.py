@@ -121,6 +121,16 @@ class Backend(Protocol):
     def potrf(self, a: Array, info: Array) -> None:
         """Overwrite ``a``, which holds its lower triangle and zeros above it, with L."""
 
+    def tplqt(self, lower: Array, v: Array, sign: int, info: Array) -> Array:
+        """Overwrite L with the factor of L Lᴴ + sign · v vᴴ, where ``v`` has up to 16 columns.
+
+        It destroys ``v``, and returns a reflector for each column of L, as a column. For the sign
+        −1 they are hyperbolic. ``info`` gets the first step that fails, if that is below its code.
+        """
+
+    def tpmlqt(self, reflectors: Array, lower: Array, v: Array, sign: int) -> None:
+        """Apply those reflectors to further rows of L and of v, in place."""
+
     def getrf(self, a: Array, info: Array) -> Array:
         """Overwrite the m×n ``a`` with L and U, and return its min(m, n) pivots.
 

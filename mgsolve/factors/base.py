@@ -26,11 +26,12 @@ from mgsolve.plan.grids import most
 from mgsolve.plan.layout import ASK_FOR_LESS, Layout
 from mgsolve.plan.planner import plan
 from mgsolve.plan.variants import Method
-from mgsolve.stores.base import Reader, Store, Sweep
+from mgsolve.stores.base import Part, Reader, Store, Sweep, unknown_axes
 from mgsolve.stores.batched import BatchedStore
 from mgsolve.stores.blocked import BlockedStore
 from mgsolve.stores.gate import Gate
 from mgsolve.stores.report import Report, gather_report
+from mgsolve.stores.selection import Selection
 
 
 class Factor:
@@ -40,6 +41,7 @@ class Factor:
     """What a positive info code means."""
     _errors: str
     _gpu: bool
+    _row_major = False
     _shortcut: Shortcut | None = None
     _store: Store
     """It is set last, and from then on nothing can be changed."""
@@ -69,8 +71,85 @@ class Factor:
         if self._shortcut and layout.batch and not layout.tile:
             factor = partial(by_shortcut, shortcut=self._shortcut, factor=layout.variant.algorithm)
             layout = replace(layout, variant=replace(layout.variant, algorithm=factor))
+        self._store = self._new_store([Part.matrix(a, layout) for a in arrays], layout)
+
+    @classmethod
+    def _new_store(cls, parts: list[Part], layout: Layout, base: Any = None) -> Store:
         kind = BlockedStore if layout.tile else BatchedStore
-        self._store = kind.build(type(self).__name__.lower(), arrays, layout)
+        return kind.build(cls.__name__.lower(), parts, layout, base)
+
+    @classmethod
+    def _of_arrays(
+        cls, method: Method, layout: Layout, parts: list[Part], errors: str, **attributes: Any
+    ) -> Self:
+        """A factor whose method only puts these finished arrays into a record."""
+        checks.errors(errors)
+        factor, gpu = cls.__new__(cls), any(operands.holds_cupy(x.array) for x in parts)
+        vars(factor).update(attributes, _cause=method.cause, _errors=errors, _gpu=gpu)
+        factor._store = cls._new_store(parts, layout)
+        return factor
+
+    def _with(self, store: Store, **attributes: Any) -> Self:
+        factor = copy.copy(self)
+        vars(factor).update(attributes, _store=store)
+        return factor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape (..., m, n) of the matrix or stack that was factored."""
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The dtype in which it was factored."""
+        return self._layout.dtype
+
+    def __getitem__(self, index: Any) -> Self:
+        """The factors of some matrices of the stack, which are not factored again.
+
+        The index acts on the batch axes, with integers, slices, and one list or mask.
+        """
+        return self._with(self._store.select(Selection.of(index, self._layout.batch)))
+
+    def compute(self, **options: Any) -> Self:
+        """Factor now, and bring the result to this process. Options are ``dask.compute``'s."""
+        return dask.compute(self, **options)[0]
+
+    def save(self, store: Any, overwrite: bool = False) -> None:
+        """Write the factor to Zarr, for ``mg.load``. It returns once all is written.
+
+        ``store`` is a path, a URL or a Zarr store that every worker can write to. One that holds a
+        factor raises FileExistsError, unless ``overwrite`` is set. An interrupted save leaves the
+        old factor whole.
+        """
+        from mgsolve.stores import zarr_format
+
+        overwrite = checks.flag("overwrite", overwrite)
+        if unknown_axes(self._layout.batch):
+            raise ValueError(
+                "The batch has unknown chunk sizes, so its shape cannot be saved; call "
+                ".compute_chunk_sizes() on the matrices before you factor them."
+            )
+        arrays = {
+            "info": self._store.codes(gpu=False),
+            **self._with(self._store, _gpu=False, _errors="nan", _row_major=True)._arrays(),
+        }
+        description = {"class": type(self).__name__, "errors": self._errors, **self._description()}
+        zarr_format.save(store, arrays, description, overwrite)
+
+    def _arrays(self) -> dict[str, da.Array]:
+        """What is saved besides the codes."""
+        raise NotImplementedError
+
+    def _description(self) -> dict[str, Any]:
+        """What ``_restored`` must know besides the arrays."""
+        return {}
+
+    def _note(self, label: str, reader: Reader, dtype: Any = float) -> da.Array:
+        """A number for each matrix, which stands even if that has failed."""
+        return self._store.read(
+            label, reader, (), Gate("ignore", "", True, np.dtype(dtype), self._gpu)
+        )
 
     @property
     def info(self) -> da.Array:
@@ -93,13 +172,13 @@ class Factor:
 
     def __repr__(self) -> str:
         layout = self._layout
-        return f"<{self._title} of shape {self._shape}, {layout.dtype}, {layout.variant.name}>"
+        return f"<{self._title} of shape {self.shape}, {layout.dtype}, {layout.variant.name}>"
 
     def _repr_html_(self) -> str:
         layout = self._layout
         tiles = f"{len(layout.rows) - 1} × {layout.across}"
         tiles += f", of up to {layout.height:,} × {layout.columns[1]:,}"
-        rows = [("shape", self._shape), ("dtype", layout.dtype), ("strategy", layout.variant.name)]
+        rows = [("shape", self.shape), ("dtype", layout.dtype), ("strategy", layout.variant.name)]
         rows += [("tiles", tiles)] if layout.tile else [("chunks", f"{layout.blocks:,}")]
         rows += [("on failure", f'errors="{self._errors}"')]
         return display.card(self._title, display.table(rows))
@@ -124,10 +203,6 @@ class Factor:
         return self._store.layout
 
     @property
-    def _shape(self) -> tuple[int, ...]:
-        return self._layout.shape
-
-    @property
     def _real_dtype(self) -> np.dtype:
         return np.finfo(self._layout.dtype).dtype
 
@@ -135,7 +210,7 @@ class Factor:
         self, label: str, reader: Reader, core: Chunks, dtype: Any, allow_singular: bool = False
     ) -> da.Array:
         gate = Gate(self._errors, self._cause, allow_singular, np.dtype(dtype), self._gpu)
-        return self._store.read(label, reader, core, gate)
+        return self._store.read(label, reader, core, replace(gate, row_major=self._row_major))
 
     def _read_matrix(self, label: str, reader: Reader, allow_singular: bool = False) -> da.Array:
         core = sizes(self._layout.rows), sizes(self._layout.columns)
@@ -154,7 +229,7 @@ class Factor:
         return self._sweep(Sweep(solver, self._layout.rows, self._layout.rows), b)
 
     def _sweep(self, sweep: Sweep, b: Any) -> da.Array:
-        b = operands.right_hand_side(b, self._shape)
+        b = operands.right_hand_side(b, self.shape)
         dtype = checks.working_dtype(a=self._layout, b=b)
         gate = Gate(self._errors, self._cause, False, dtype, self._gpu or operands.holds_cupy(b))
         return self._store.solve(sweep, b, gate)
@@ -188,9 +263,7 @@ class Factor:
             raise NotImplementedError(
                 "A factor's keys cannot be renamed; clone its results instead."
             )
-        factor = copy.copy(self)
-        object.__setattr__(factor, "_store", self._store.holding(tasks))
-        return factor
+        return self._with(self._store.holding(tasks))
 
     def _gathered(self, values: list[Any]) -> Self:
         """The factor with its data in its own graph, in the input's type of array."""

@@ -4,16 +4,19 @@ from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 
 from mgsolve import checks, methods, operands
 from mgsolve.algorithms.functions import spectral
+from mgsolve.algorithms.spectral import eigh
 from mgsolve.backends import move
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
+from mgsolve.plan.planner import plan
+from mgsolve.stores.base import Part
 
 
 class Eigh(Factor):
@@ -42,7 +45,7 @@ class Eigh(Factor):
         if UPLO in "Uu":
             given = [operands.transposed(x, conjugate=True) for x in given]
         start, stop = _subset(subset_by_index, n)
-        self._count = stop - start
+        self._count, self._generalized = stop - start, b is not None
         method = methods.eigh(n, b is not None, self._vectors, (start, stop))
         self._start(method, given, errors, checks.working_dtype(a=given[0], b=given[-1]))
 
@@ -72,6 +75,28 @@ class Eigh(Factor):
         dtype = np.dtype(layout.dtype.char.upper()) if np.iscomplexobj(sample) else layout.dtype
         reader = partial(spectral.apply, f=f, dtype=dtype, gpu=self._gpu)
         return self._read("apply", reader, (sizes(layout.rows),) * 2, dtype)
+
+    def _arrays(self) -> dict[str, da.Array]:
+        return {"eigenvalues": self.eigenvalues, "eigenvectors": self.eigenvectors}
+
+    def _description(self) -> dict[str, Any]:
+        return {"generalized": self._generalized}
+
+    @classmethod
+    def _restored(cls, arrays: dict[str, da.Array], description: dict[str, Any]) -> Self:
+        v, generalized = arrays["eigenvectors"], description["generalized"]
+        n, count = v.shape[-2:]
+        method = methods.explicit(eigh.record, methods.eigh(n, generalized, True, (0, n)).cause)
+        across = v.chunks[-1] if count == n else v.chunks[-2]
+        layout = plan(method.variants, (*v.chunks[:-1], across), v.dtype)
+        parts = [
+            Part(v, (layout.rows, layout.cut(count))),
+            Part(arrays["eigenvalues"]),
+            Part(arrays["info"]),
+        ]
+        return cls._of_arrays(
+            method, layout, parts, description["errors"], _count=count, _generalized=generalized
+        )
 
 
 class Eigenvalues(Eigh):

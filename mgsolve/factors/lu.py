@@ -1,14 +1,17 @@
 """The LU factors of general matrices."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import dispatch, inverse, lu
+from mgsolve.algorithms import dispatch, inverse, lu, restored
+from mgsolve.algorithms.factored import Solver
 from mgsolve.factors.solvable import Refinement, Solvable
+from mgsolve.plan.planner import plan
+from mgsolve.stores.base import Part
 
 
 class SlogdetResult(NamedTuple):
@@ -24,6 +27,8 @@ class LU(Solvable):
     cheap, inexact one whose solves are refined to double precision; it has no ``lu``, ``piv`` or
     ``slogdet``.
     """
+
+    _singular_is_sound = True
 
     def __init__(self, a: Any, *, precision: str = "full", errors: str = "raise") -> None:
         self._start_in(precision, operands.matrices(a, square=False), methods.lu, errors)
@@ -68,12 +73,47 @@ class LU(Solvable):
             return operands.transposed(self._read_columns("inv", reader, self._layout.columns))
         return self._invert(partial(dispatch.solve_lu, trans="T"), "T")
 
-    def rcond(self) -> da.Array:
-        """An estimate of 1 / (‖a‖₁ ‖a⁻¹‖₁) in O(n²), never below the true value; 0 if singular."""
-        self._require_square()
-        return self._estimate(
-            dispatch.solve_lu, partial(dispatch.solve_lu, trans="C"), allow_singular=True
+    @classmethod
+    def from_factor(cls, lu: Any, piv: Any, *, errors: str = "raise") -> Self:
+        """The factor that has these ``lu`` and ``piv``, as ``scipy.linalg.lu_factor`` gives them.
+
+        ``lu`` is (..., m, n), and ``piv`` is (..., min(m, n)) and counts from 0. A zero on the
+        diagonal of U gives that matrix its code. Pivots out of range raise when they are computed.
+        """
+        a, pivots = operands.matrices(lu, square=False, name="lu"), operands.lazy("piv", piv)
+        if pivots.dtype.kind not in "iu" or pivots.shape != (*a.shape[:-2], min(a.shape[-2:])):
+            raise ValueError(
+                f"piv has shape {pivots.shape} and dtype {pivots.dtype}, but lu has shape "
+                f"{a.shape}; pass min(m, n) integers for each matrix."
+            )
+        method = methods.restored(methods.lu("full"), restored.given_lu)
+        layout = plan(method.variants, a.chunks, checks.working_dtype(lu=a))
+        parts = [Part.matrix(a, layout), Part(pivots)]
+        return cls._of_arrays(method, layout, parts, errors, _knows_norm=False)
+
+    def _arrays(self) -> dict[str, da.Array]:
+        notes, reader = self._notes(), partial(restored.at_common_scale, reader=lu.packed)
+        return {
+            "lu": self._read_matrix("packed", reader, allow_singular=True),
+            "piv": self.piv,
+            **notes,
+        }
+
+    @classmethod
+    def _restored(cls, arrays: dict[str, da.Array], description: dict[str, Any]) -> Self:
+        method, a = methods.restored(methods.lu("full"), restored.lu_record), arrays["lu"]
+        layout = plan(method.variants, a.chunks, a.dtype)
+        parts = [
+            Part.matrix(a, layout),
+            *(Part(arrays[x]) for x in ("piv", "info", "scale", "anorm")),
+        ]
+        return cls._of_arrays(
+            method, layout, parts, description["errors"], _knows_norm=description["anorm_known"]
         )
+
+    def _solvers(self) -> tuple[Solver, Solver | None]:
+        self._require_square()
+        return dispatch.solve_lu, partial(dispatch.solve_lu, trans="C")
 
     def _det(self) -> da.Array:
         self._require_square()

@@ -1,17 +1,19 @@
 """The QR factors of general matrices."""
 
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import safe_range
+from mgsolve.algorithms import restored, safe_range
 from mgsolve.algorithms.qr import operations as qr
 from mgsolve.factors.base import Factor
 from mgsolve.flow.retile import sizes
-from mgsolve.stores.base import Sweep
+from mgsolve.plan.planner import plan
+from mgsolve.stores.base import Part, Sweep
 
 
 class QR(Factor):
@@ -67,6 +69,25 @@ class QR(Factor):
             )
         solver = partial(safe_range.with_rhs_in_range, solver=qr.solve)
         return self._sweep(Sweep(solver, self._layout.rows, (0, n), qr.solve_codes), b)
+
+    def _arrays(self) -> dict[str, da.Array]:
+        layout, reader = self._layout, partial(restored.at_common_scale, reader=qr.reflectors)
+        return {
+            "qr": self._read_matrix("reflectors", reader),
+            "tau": self._read("tau", qr.taus, ((min(layout.m, layout.n),),), layout.dtype),
+            "scale": self._note("scale", restored.scale),
+            "anorm": self._note("anorm", attrgetter("anorm")),
+        }
+
+    @classmethod
+    def _restored(cls, arrays: dict[str, da.Array], description: dict[str, Any]) -> Self:
+        method, a = methods.restored(cls._method, qr.record), arrays["qr"]
+        layout = plan(method.variants, a.chunks, a.dtype)
+        parts = [
+            Part.matrix(a, layout),
+            *(Part(arrays[x]) for x in ("tau", "info", "scale", "anorm")),
+        ]
+        return cls._of_arrays(method, layout, parts, description["errors"])
 
     def _complete_r(self) -> da.Array:
         return self._triangle(self._layout.rows)

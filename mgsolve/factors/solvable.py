@@ -1,14 +1,16 @@
 """What Cholesky and LU share: they solve square systems, in full or in mixed precision."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
 
 from mgsolve import checks, operands
-from mgsolve.algorithms import condition, safe_range
+from mgsolve.algorithms import condition, restored, safe_range
 from mgsolve.algorithms.factored import Solver, solve_identity
 from mgsolve.algorithms.refinement import mixed
 from mgsolve.factors.base import Factor
@@ -17,7 +19,7 @@ from mgsolve.flow.steering import steered
 from mgsolve.plan import limits
 from mgsolve.plan.tiling import inverse_edges
 from mgsolve.plan.variants import Method
-from mgsolve.stores.base import Sweep
+from mgsolve.stores.base import Reader, Sweep
 
 
 class Refinement(NamedTuple):
@@ -30,7 +32,10 @@ class Refinement(NamedTuple):
 
 
 class Solvable(Factor):
-    _mixed: bool
+    _mixed = False
+    _knows_norm = True
+    """Was the matrix itself seen? If not, ``rcond`` estimates its norm from the factors."""
+    _singular_is_sound: bool
 
     @property
     def _title(self) -> str:
@@ -59,7 +64,7 @@ class Solvable(Factor):
     def _refine(self, b: Any, trans: str) -> Refinement:
         if not self._mixed:
             raise ValueError('Only a factor made with precision="mixed" refines; use .solve(b).')
-        b, n = operands.right_hand_side(b, self._shape), self._layout.n
+        b, n = operands.right_hand_side(b, self.shape), self._layout.n
         solver = partial(mixed.solve, schedule=self._layout.steering, trans=trans)
         solver = partial(safe_range.solve, solver=solver)
         both = self._sweep(Sweep(solver, (0, n), (0, n, n + 3), codes=None), b)
@@ -81,23 +86,52 @@ class Solvable(Factor):
             x = self._read_columns("inv", partial(solve_identity, solve=solve), layout.columns)
         return operands.transposed(x, conjugate=trans == "C")
 
-    def _estimate(
-        self, solve: Solver, solve_adjoint: Solver | None, allow_singular: bool
-    ) -> da.Array:
-        """The estimate of rcond. A Hermitian matrix has no ``solve_adjoint`` of its own."""
-        layout = self._layout
+    def rcond(self) -> da.Array:
+        """An estimate of 1 / (‖a‖₁ ‖a⁻¹‖₁) in O(n²), never below the true value.
+
+        It is 0 for a singular LU.
+        """
+        return self._read("rcond", self._estimator(), (), self._real_dtype, self._singular_is_sound)
+
+    def _solvers(self) -> tuple[Solver, Solver | None]:
+        """The solves with a and with its adjoint. A Hermitian matrix needs no second one."""
+        raise NotImplementedError
+
+    def _estimator(self) -> Reader:
+        layout, (solve, solve_adjoint) = self._layout, self._solvers()
         scaled = partial(safe_range.solve_in_range, with_s=False)
         solve = partial(scaled, solver=solve)
         adjoint = partial(scaled, solver=solve_adjoint, transposed=True) if solve_adjoint else solve
-        reader = partial(condition.rcond, solve=solve, solve_adjoint=adjoint)
+        reader: Reader = partial(condition.rcond, solve=solve, solve_adjoint=adjoint)
         limits.admit(
             layout, layout.blocks * layout.solve_tasks * (condition.SOLVES if layout.tile else 1)
         )
+        if not self._knows_norm:
+            reader = partial(restored.with_estimated_norm, reader=reader)
         if self._mixed:
             reader = partial(mixed.rcond, schedule=self._layout.steering)
         elif layout.on_lone_worker and layout.blocked:  # Steered, it stops once it has converged.
             reader = partial(steered, reader, Schedule(layout.device, alone=True), None)
-        return self._read("rcond", reader, (), self._real_dtype, allow_singular)
+        return reader
+
+    def _requiring(self, min_rcond: float) -> Self:
+        """The same factor, in which a matrix of a lower rcond has failed."""
+        algorithm = partial(condition.required, estimate=self._estimator(), least=min_rcond)
+        variant = replace(self._layout.variant, algorithm=algorithm, arguments=None)
+        return self._with(self._new_store([], replace(self._layout, variant=variant), self._store))
+
+    def _notes(self) -> dict[str, da.Array]:
+        """The numbers that are saved with the factors."""
+        if self._mixed:
+            raise ValueError(
+                'A factor made with precision="mixed" cannot be saved, since it serves only beside '
+                'its matrix and its tiles. Save one with precision="full".'
+            )
+        anorm = self._note("anorm", attrgetter("anorm"))
+        return {"scale": self._note("scale", restored.scale), "anorm": anorm}
+
+    def _description(self) -> dict[str, Any]:
+        return {"anorm_known": self._knows_norm}
 
     def _require_full(self, name: str) -> None:
         if self._mixed:

@@ -2,20 +2,21 @@
 
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 
 from mgsolve import checks, methods, operands
-from mgsolve.algorithms import safe_range
-from mgsolve.algorithms.spectral import qdwh_svd, svd
+from mgsolve.algorithms import restored, safe_range
+from mgsolve.algorithms.spectral import explicit_svd, qdwh_svd, svd
 from mgsolve.backends.protocol import Array
 from mgsolve.cutoffs import count_above, count_in_chunk, default_cutoff, relative_cutoff
 from mgsolve.factors.base import Factor
 from mgsolve.flow.record import Value, kernel
 from mgsolve.flow.retile import sizes
-from mgsolve.stores.base import Sweep
+from mgsolve.plan.planner import plan
+from mgsolve.stores.base import Part, Sweep
 
 
 class SVD(Factor):
@@ -27,6 +28,7 @@ class SVD(Factor):
 
     _vectors = True
     _reduced = False
+    _loaded = False
     _least_dtype: type = np.float32
     """What the factor is at least as precise as."""
 
@@ -71,9 +73,33 @@ class SVD(Factor):
         return super().__dask_tokenize__(), self._full, self._wide
 
     @property
-    def _shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, ...]:
+        """The shape (..., m, n) of the matrix or stack that was factored."""
         *batch, m, n = self._layout.shape
         return (*batch, n, m) if self._wide else (*batch, m, n)
+
+    def _arrays(self) -> dict[str, da.Array]:
+        scale = self._note("scale", restored.scale)
+        return {"U": self.U, "S": self._scaled_values, "Vh": self.Vh, "scale": scale}
+
+    def _description(self) -> dict[str, Any]:
+        return {"full_matrices": self._full}
+
+    @classmethod
+    def _restored(cls, arrays: dict[str, da.Array], description: dict[str, Any]) -> Self:
+        u, vh = arrays["U"], arrays["Vh"]
+        if wide := u.shape[-2] < vh.shape[-1]:
+            u, vh = (operands.transposed(x, conjugate=True) for x in (vh, u))
+        method = methods.explicit(explicit_svd.record, methods.SVD_CAUSE)
+        layout = plan(method.variants, (*u.chunks[:-1], vh.chunks[-1]), u.dtype)
+        parts = [Part(u, (layout.rows, layout.cut(u.shape[-1]))), Part(arrays["S"])]
+        parts += (
+            Part(vh, (layout.columns, (0, layout.n))),
+            Part(arrays["info"]),
+            Part(arrays["scale"]),
+        )
+        attributes = {"_wide": wide, "_full": description["full_matrices"], "_loaded": True}
+        return cls._of_arrays(method, layout, parts, description["errors"], **attributes)
 
     @property
     def _scaled_values(self) -> da.Array:
@@ -82,11 +108,11 @@ class SVD(Factor):
 
     @property
     def _scale(self) -> da.Array:
-        return self._read("scale", svd.scale, (), float)
+        return self._read("scale", restored.scale, (), float)
 
     @property
     def _readers(self) -> Any:
-        return qdwh_svd if self._layout.division else svd
+        return explicit_svd if self._loaded else qdwh_svd if self._layout.division else svd
 
     def _count_above(self, bound: float, relative: bool) -> da.Array:
         return self._read("rank", partial(_rank, bound=bound, relative=relative), (), np.intp)
@@ -97,12 +123,15 @@ class SVD(Factor):
 
     def _short(self) -> da.Array:
         layout = self._layout
-        core = sizes(layout.columns) if layout.division else (layout.n,), (layout.n,)
+        core = (
+            sizes(layout.columns) if layout.division or self._loaded else (layout.n,),
+            (layout.n,),
+        )
         return self._read("vh", attrgetter("Vh"), core, layout.dtype)
 
     def _rcond(self, rcond: Any) -> float:
         dtype = self._layout.dtype
-        return relative_cutoff(rcond, default_cutoff(self._shape, dtype), dtype)
+        return relative_cutoff(rcond, default_cutoff(self.shape, dtype), dtype)
 
     def _least_squares(self, b: Any, rcond: Any, residuals: bool) -> da.Array:
         """The solution. With ``residuals``, for a tall matrix, one more row holds those."""

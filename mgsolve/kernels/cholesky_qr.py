@@ -30,7 +30,7 @@ def factor(a: Array) -> Array:
         return None
     head, rest = q[:n], q[n:]
     recursive.trsm(second, head, side="right", trans="C")
-    signs = _lu_with_signs(head)
+    signs = lu_with_signs(head)
     # Where a column needs no reflection, LAPACK has none, and so gives R another sign.
     if not abs(head.diagonal()).max() < 2 - eps**0.5:
         return None
@@ -57,15 +57,15 @@ def _gram_factor(a: Array, farthest: float | None = None) -> Array:
     return None if info else gram
 
 
-def _lu_with_signs(a: Array) -> Array:
+def lu_with_signs(a: Array) -> Array:
     """Overwrite ``a`` with the L and U of a − S, without pivoting, and return S's diagonal."""
     backend, n = backend_of(a), len(a)
     if n <= _LEAF:
         return backend.getrfnp(a)
     half = -(-n // (2 * _LEAF)) * _LEAF
     first, second = slice(half), slice(half, None)
-    signs = _lu_with_signs(a[first, first])
+    signs = lu_with_signs(a[first, first])
     backend.trsm(a[first, first], a[first, second], unit=True)
     backend.trsm(a[first, first], a[second, first], side="right", lower=False)
     backend.gemm(corner := a[second, second], a[second, first], a[first, second], corner)
-    return backend.xp.concatenate([signs, _lu_with_signs(corner)])
+    return backend.xp.concatenate([signs, lu_with_signs(corner)])

@@ -27,15 +27,30 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     whole = _emulates(panel, below.shape[-2], count, count)
     if whole and panel.ndim == 2 and (t := cholesky_qr.factor(below)) is not None:
         return panel, t.diagonal().copy(), t
-    tau, size = backend.geqrf(below), count if whole else min(count, backend.reflector_block)
+    tau = backend.geqrf(below)
+    return panel, tau, larft(panel, tau, start, count if whole else None)
+
+
+@kernel(small=True)
+def larft(panel: Array, tau: Array, start: int, size: int | None = None) -> Array:
+    """The T of each block of ``size`` reflectors, side by side."""
+    backend, count = backend_of(panel), tau.shape[-1]
+    size = min(count, backend.reflector_block) if size is None else size
     blocks = backend.empty((*tau.shape[:-1], size, count), tau.dtype)
     for own in _blocks(blocks):
-        v, factors = _reflectors(panel, start, own), tau[..., own, None]
-        t = blocks[..., : factors.shape[-2], own]
-        # T = (I + D striu(VᴴV))⁻¹ D for D = diag(tau), which also holds where tau is 0.
-        backend.copy(factors * backend.xp.eye(t.shape[-1], dtype=tau.dtype), out=t)
-        backend.trsm(factors * backend.matmul(v, v, transa="C"), t, lower=False, unit=True)
-    return panel, tau, blocks
+        v = _reflectors(panel, start, own)
+        t = triangular_factor(backend.matmul(v, v, transa="C"), tau[..., own])
+        backend.copy(t, out=blocks[..., : t.shape[-1], own])
+    return blocks
+
+
+@kernel(small=True)
+def triangular_factor(gram: Array, tau: Array) -> Array:
+    """T = (I + D striu(VᴴV))⁻¹ D for D = diag(tau), which also holds where tau is 0."""
+    backend, factors = backend_of(gram), tau[..., None]
+    t = backend.copy(factors * backend.xp.eye(tau.shape[-1], dtype=tau.dtype))
+    backend.trsm(factors * gram, t, lower=False, unit=True)
+    return t
 
 
 @kernel(flops=flops.larfb, in_place=True)

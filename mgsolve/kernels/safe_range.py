@@ -163,6 +163,12 @@ def is_suspect(first: Array, *others: Array, dtype: Any) -> Array:
 
 
 @kernel(small=True)
+def scales_of(s: Array) -> Scales:
+    """The scales that are just these numbers s."""
+    return None if (s == 1).all() else (s.copy(), None)
+
+
+@kernel(small=True)
 def is_set(value: Any) -> Array:
     return np.asarray(value is not None)
 

@@ -20,6 +20,18 @@ def code(like: Array, value: int, matrices: bool = False) -> Array:
     return backend_of(like).xp.full(like.shape[:-2] if matrices else like.shape, value, np.int32)
 
 
+@kernel(small=True)
+def beside(like: Array, values: Array) -> Array:
+    """Bring ``values``, which a steered program has worked out on the host, to ``like``."""
+    return backend_of(like).adopt(values)
+
+
+@kernel(small=True)
+def own(x: Array) -> Array:
+    """A copy of a small value, which a record can keep without all that was made with it."""
+    return x.copy()
+
+
 def shifted(info: Array, start: int) -> Array:
     """A tile's codes as indices into the whole matrix."""
     return backend_of(info).xp.where(info > 0, info + start, info) if start else info

@@ -177,7 +177,8 @@ def _one_call_is_faster(whole: Layout) -> bool:
     """Would a lone GPU finish the whole matrix so soon that tiles could only add overhead?"""
     workers = whole.capacity
     room = workers.room or math.inf
-    fits = _ONE_CALL_ROOM * whole.m * whole.n * whole.dtype.itemsize <= room
+    fits = _ONE_CALL_ROOM * whole.matrix_bytes <= room
+    fits &= 3 * whole.cost.tiles_per_task * whole.matrix_bytes <= (workers.memory or math.inf)
     lone = workers.gpu and workers.workers == 1
     return lone and fits and whole.seconds < whole.storage.one_call_seconds
 

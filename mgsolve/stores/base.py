@@ -14,8 +14,11 @@ import numpy as np
 from mgsolve.algorithms.factored import Factorization, Solver, codes
 from mgsolve.flow.arrays import Chunks, Layer, known_origins, measured_origins
 from mgsolve.flow.record import Value
+from mgsolve.flow.tiles import Edges, Structure
+from mgsolve.operands import rechunked
 from mgsolve.plan.layout import Layout
 from mgsolve.stores.gate import Gate
+from mgsolve.stores.selection import Selection
 
 Reader = Callable[[Any], Any]
 """Takes a Factorization, and gives an array for each matrix, or Tiles of any structure."""
@@ -38,11 +41,43 @@ class Sweep:
 
 
 @dataclass(frozen=True)
+class Part:
+    """An array that an algorithm is given, with the batch shape of the layout.
+
+    It comes as Tiles with the edges of its ``grid``, or if it is small and has none, as it is.
+    """
+
+    array: da.Array
+    grid: tuple[Edges, Edges] | None = None
+    structure: Structure = Structure.GENERAL
+
+    @classmethod
+    def matrix(cls, array: da.Array, layout: Layout) -> Part:
+        """The matrix for which the layout was planned."""
+        return cls(array, (layout.rows, layout.columns), layout.storage.structure)
+
+    def aligned(self, layout: Layout) -> Part:
+        """In the layout's chunks along the batch, and whole unless it is cut into tiles."""
+        core = self.array.chunks[len(layout.batch) :]
+        core = core if self.grid and layout.tile else tuple((sum(axis),) for axis in core)
+        return replace(self, array=rechunked(self.array, (*layout.batch, *core)))
+
+
+@dataclass(frozen=True)
 class Store(ABC):
     """The graph layer that makes a factor, and the ways to add layers that use it."""
 
     layout: Layout
     layer: Layer
+
+    @classmethod
+    @abstractmethod
+    def build(cls, label: str, parts: list[Part], layout: Layout, base: Self | None = None) -> Self:
+        """Run the layout's algorithm on the ``parts``, after the record of a ``base`` if any."""
+
+    @abstractmethod
+    def select(self, selection: Selection) -> Self:
+        """The factors of some of the matrices."""
 
     @abstractmethod
     def keys(self) -> list[Any]:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import dask.array as da
+from dask.task_spec import Task, TaskRef
 
 from mgsolve.algorithms import pblas
 from mgsolve.algorithms.factored import Factorization, Results
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, known_origins, layer_name
+from mgsolve.flow.execute import execute
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.flow.trees import flatten, unflatten
 from mgsolve.kernels.broadcast import fold
@@ -22,8 +25,9 @@ from mgsolve.kernels.tiles import checked
 from mgsolve.operands import column_chunks, rechunked
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.rhs import plan_rhs
-from mgsolve.stores.base import Reader, Store, Sweep
+from mgsolve.stores.base import Part, Reader, Store, Sweep
 from mgsolve.stores.gate import Gate, deliver, deliver_solution
+from mgsolve.stores.selection import Selection, take
 
 
 class BatchedStore(Store):
@@ -33,15 +37,28 @@ class BatchedStore(Store):
     """
 
     @classmethod
-    def build(cls, label: str, arrays: list[da.Array], layout: Layout) -> BatchedStore:
-        arrays = [_whole(a, layout) for a in arrays]
-        options = {"shape": (layout.m, layout.n), "dtype": layout.dtype}
-        options |= {"algorithm": layout.algorithm, "structure": layout.storage.structure}
-        name = layer_name(
-            label, [a.name for a in arrays], layout.device, layout.mode.value, options
-        )
-        operands = (_operand(a, "ij") for a in arrays)
+    def build(cls, label: str, parts: list[Part], layout: Layout, base: Self | None = None) -> Self:
+        arrays = [x.aligned(layout).array for x in parts]
+        forms = tuple(x.grid and (x.array.shape[-2:], x.structure) for x in parts)
+        options = {"algorithm": layout.algorithm, "forms": forms, "dtype": layout.dtype}
+        operands = [_operand(a, "ij"[: a.ndim - len(layout.batch)]) for a in arrays]
+        operands = [base._operand(base.layer, "ij"), *operands] if base else operands
+        names = [a.name for a in arrays], base and base.layer.name
+        name = layer_name(label, names, layout.device, layout.mode.value, options)
         return cls(layout, _tasks(name, layout, _factor, options, "ij", *operands))
+
+    def select(self, selection: Selection) -> Self:
+        layout, name, tasks = (
+            replace(self.layout, batch=selection.chunks),
+            selection.name(self.layer),
+            {},
+        )
+        for index, source, within in selection.blocks():
+            key, values = (name, *index, 0, 0), TaskRef((self.layer.name, *source, 0, 0))
+            tasks[key] = Task(
+                key, partial(execute, layout.device, take, {"within": within}), values
+            )
+        return type(self)(layout, Layer.on(name, tasks, self.layer))
 
     def keys(self) -> list[Any]:
         return [(self.layer.name, *index, 0, 0) for index in blocks(self.layout.batch)]
@@ -127,15 +144,16 @@ def _operand(array: da.Array, core: str) -> Operand:
     return Operand(Layer.of(array), array.numblocks, core)
 
 
-def _factor(
-    *chunks: Array,
-    algorithm: Callable[..., Any],
-    structure: Structure,
-    shape: tuple[int, int],
-    dtype: Any,
-) -> tuple[Any, ...]:
-    given = (backend_of(a).cast(checked(a, shape, dtype), dtype) for a in chunks)
-    return stored(algorithm(*(Tiles.whole(a, structure) for a in given)))
+def _factor(*chunks: Any, algorithm: Callable[..., Any], forms: Any, dtype: Any) -> tuple[Any, ...]:
+    """Each part has a shape and a structure as its form, or else None. A base comes before them."""
+
+    def given(chunk: Array, form: tuple[tuple[int, int], Structure] | None) -> Any:
+        if form is None:
+            return chunk
+        return Tiles.whole(backend_of(chunk).cast(checked(chunk, form[0], dtype), dtype), form[1])
+
+    bases = [unflatten(x[-1], x[:-1]) for x in chunks[: len(chunks) - len(forms)]]
+    return stored(algorithm(*bases, *map(given, chunks[len(bases) :], forms)))
 
 
 def _read(values: Any, origin: Any, *, label: str, reader: Reader, gate: Gate) -> Array:

@@ -7,8 +7,9 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
@@ -32,8 +33,9 @@ from mgsolve.plan.grids import evened, most
 from mgsolve.plan.layout import Layout
 from mgsolve.plan.rhs import plan_rhs
 from mgsolve.plan.variants import Tiling
-from mgsolve.stores.base import Reader, Store, Sweep, unknown_axes
+from mgsolve.stores.base import Part, Reader, Store, Sweep, unknown_axes
 from mgsolve.stores.gate import Gate, deliver, deliver_shaped, deliver_solution
+from mgsolve.stores.selection import Selection, keeps_all, take
 
 Index = tuple[int, ...]
 
@@ -48,19 +50,35 @@ class BlockedStore(Store):
     """References to the factor of each block of the batch."""
 
     @classmethod
-    def build(cls, label: str, arrays: list[da.Array], layout: Layout) -> BlockedStore:
-        sources = [Source(a, layout.rows, layout.columns) for a in arrays]
-        limits.admit(
-            layout, layout.factor_tasks + layout.blocks * sum(x.cut_count for x in sources)
-        )
-        arrays = [rechunked(a, (*layout.batch, *a.chunks[-2:])) for a in arrays]
-        sources = [Source(a, layout.rows, layout.columns) for a in arrays]
+    def build(cls, label: str, parts: list[Part], layout: Layout, base: Self | None = None) -> Self:
+        cuts = sum(Source(x.array, *x.grid).cut_count for x in parts if x.grid)
+        own = 3 * layout.blocks * layout.tile_count if base else layout.factor_tasks
+        limits.admit(layout, own + layout.blocks * cuts)
+        parts = [x.aligned(layout) for x in parts]
+        inputs = [Layer.of(x.array) for x in parts] + ([base.layer] if base else [])
         grid = layout.rows, layout.columns, layout.dtype, layout.storage, layout.schedule
-        name = layer_name(label, [a.name for a in arrays], layout.algorithm, grid, layout.mode)
+        name = layer_name(
+            label, [x.name for x in inputs], layout.algorithm, grid, layout.mode.value
+        )
+        loaders = [_loader(x, layout) for x in parts]
+        loaders = [base.factors.__getitem__, *loaders] if base else loaders
         with _no_collection(), math_mode(layout.mode):
-            tasks, factors = _write_factors(name, sources, layout)
+            tasks, factors = _write_factors(name, loaders, layout)
         limits.warn_of_slow_links(layout)
-        return cls(layout, Layer.on(name, tasks, *map(Layer.of, arrays)), factors)
+        return cls(layout, Layer.on(name, tasks, *inputs), factors)
+
+    def select(self, selection: Selection) -> Self:
+        layout, name = replace(self.layout, batch=selection.chunks), selection.name(self.layer)
+        limits.admit(layout, layout.blocks * layout.tile_count)
+        writer, factors = TaskWriter(name, Schedule(layout.device, layout.capacity.workers)), {}
+        for index, source, within in selection.blocks():
+            F = self.factors[source]
+            if not keeps_all(within):
+                F = map_leaves(partial(_taken, within=within), F)
+                writer.write(_references(F))
+                F = map_leaves(lambda x: x and writer.stored(x), F)
+            factors[index] = F
+        return type(self)(layout, Layer.on(name, writer.tasks, self.layer), factors)
 
     def keys(self) -> list[Any]:
         refs = (ref for F in self.factors.values() for ref in _references(F))
@@ -143,14 +161,14 @@ def solve_once(
     The layout's algorithm takes the Tiles and that tile, and gives a record with x and info.
     """
     grid, solve = (layout.rows, layout.columns, layout.dtype, layout.schedule), layout.algorithm
-    name = layer_name(label, a.name, b.name, solve, adjoint, gate, grid, layout.mode)
+    name = layer_name(label, a.name, b.name, solve, adjoint, gate, grid, layout.mode.value)
     shape = layout.n, b.size // layout.n
     source = Source(a, layout.rows, layout.columns, adjoint)
     limits.admit(layout, layout.factor_tasks + source.cut_count)
     pieces, spans = Source(b, (0, shape[0]), (0, shape[1])).pieces((), 0, 0)
     rhs = load(*pieces, spans=spans, shape=shape, dtype=gate.dtype)
     with math_mode(layout.mode):
-        found = solve(_load(source, (), layout), rhs)
+        found = solve(_load(source, Part.matrix(a, layout), layout, ()), rhs)
     writer = TaskWriter(name, layout.schedule, job=name)
     writer.write_chunks({(0,) * b.ndim: deliver_shaped(found.x, found.info, b.shape, gate=gate)})
     limits.warn_of_slow_links(layout)
@@ -175,11 +193,11 @@ def _no_collection() -> Iterator[None]:
 
 
 def _write_factors(
-    name: str, sources: list[Source], layout: Layout
+    name: str, loaders: list[Callable[[Index], Any]], layout: Layout
 ) -> tuple[dict[Any, Any], dict[Index, Factorization]]:
     writer, algorithm, factors = TaskWriter(name, layout.schedule, job=name), layout.algorithm, {}
     for index in blocks(layout.batch):
-        F = algorithm(*(_load(source, index, layout) for source in sources))
+        F = algorithm(*(loader(index) for loader in loaders))
         writer.write(_references(F), layout.weight(index))
         factors[index] = map_leaves(lambda x: x and writer.stored(x), F)
     return writer.tasks, factors
@@ -189,12 +207,25 @@ def _references(F: Factorization) -> list[Ref]:
     return [x for x in flatten(F)[0] if x is not None]
 
 
-def _load(source: Source, index: Index, layout: Layout) -> Tiles:
+def _taken(leaf: Ref | None, within: Any) -> Ref | None:
+    return leaf and take(leaf, within)
+
+
+def _loader(part: Part, layout: Layout) -> Callable[[Index], Any]:
+    """What gives the part for a block of the batch."""
+    if part.grid:
+        return partial(_load, Source(part.array, *part.grid), part, layout)
+    layer, core = Layer.of(part.array), (0,) * (part.array.ndim - len(layout.batch))
+    return lambda index: layer.chunk(index + core)
+
+
+def _load(source: Source, part: Part, layout: Layout, index: Index) -> Tiles:
+    assert part.grid
     storage = layout.storage
     # Blocks of rows share nothing large, so they are best left where the input lies.
     placed = storage.tiling is not Tiling.ROWS
-    A = Tiles.of_input(layout.rows, layout.columns, layout.dtype, storage.structure, placed)
-    lower = storage.structure in (Structure.LOWER, Structure.HERMITIAN)
+    A = Tiles.of_input(*part.grid, layout.dtype, part.structure, placed)
+    lower = part.structure in (Structure.LOWER, Structure.HERMITIAN)
     views, options = storage.views and layout.schedule.alone, {"adjoint": source.adjoint}
     for i, j in A.positions():
         pieces, spans = source.pieces(index, i, j, lower)

@@ -31,6 +31,8 @@ class Gate:
     """Is the result a CuPy array?"""
     subject: str = "matrix"
     """What a message calls one member of the batch."""
+    row_major: bool = False
+    """Must the result be C-contiguous? A GPU transposes it far faster than the host would."""
 
     def __dask_tokenize__(self) -> str:
         return repr(self)  # Dask's own way with a dataclass takes several times as long.
@@ -39,7 +41,8 @@ class Gate:
 @kernel()
 def deliver(value: Array, info: Array, origin: tuple[int, ...], *, gate: Gate) -> Array:
     """``value`` as the user gets it. ``origin`` is this chunk's position in the whole batch."""
-    result = move(_screen(value, info, origin, gate), gate.gpu)
+    value = _screen(value, info, origin, gate)
+    result = move(value.astype(value.dtype, "C", copy=False) if gate.row_major else value, gate.gpu)
     return result if result.ndim or gate.gpu else result[()]  # NumPy gives scalars, too.
 
 

@@ -11,12 +11,11 @@ import numpy as np
 from mgsolve.algorithms import dispatch, pblas
 from mgsolve.algorithms.factored import Factorization, norm
 from mgsolve.algorithms.lu import LUFactors
-from mgsolve.backends import backend_of
-from mgsolve.backends.protocol import Array
-from mgsolve.flow.record import Value, kernel
+from mgsolve.flow.record import Value
 from mgsolve.flow.steering import now
 from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels.dense import scaled_sum
+from mgsolve.kernels.status import beside
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class FunctionValue(Factorization):
     def of(cls, X: Tiles, codes: Any) -> "FunctionValue":
         """With these codes, which are on the host."""
         return cls(
-            pblas.each(X, lambda *place: X[place]), _beside(X[0, 0], np.asarray(codes, np.int32))
+            pblas.each(X, lambda *place: X[place]), beside(X[0, 0], np.asarray(codes, np.int32))
         )
 
 
@@ -68,8 +67,3 @@ def solved(F: LUFactors, B: Tiles) -> Tiles:
     columns = pblas.regrid(B, F.LU.rows, B.columns)
     X = pblas.each(columns, lambda _, j: dispatch.solve_lu(F, [columns[0, j]])[0])
     return pblas.regrid(X, B.rows, B.columns)
-
-
-@kernel(small=True)
-def _beside(tile: Array, codes: Array) -> Array:
-    return backend_of(tile).adopt(codes)

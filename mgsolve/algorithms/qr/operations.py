@@ -1,22 +1,25 @@
 """What is done with a QR factor, whether it was made on block columns or by TSQR."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 
 from mgsolve.algorithms import safe_range
 from mgsolve.algorithms.factored import Factorization, by_columns, identity_column
 from mgsolve.algorithms.qr import blocked, tsqr
+from mgsolve.algorithms.qr import rows as by_rows
 from mgsolve.algorithms.qr.blocked import QRFactors
+from mgsolve.algorithms.qr.rows import RowQRFactors
 from mgsolve.algorithms.qr.tsqr import TSQRFactors
 from mgsolve.algorithms.triangular import block_columns, solve_upper
-from mgsolve.flow.record import Value
+from mgsolve.flow.record import Value, kernel
 from mgsolve.flow.tiles import Edges, Tiles
 from mgsolve.kernels.cuts import concatenate, diagonal, pad, rows
-from mgsolve.kernels.householder import upper
-from mgsolve.kernels.safe_range import rescale_columns, rescale_rows
-from mgsolve.kernels.status import first_failure, first_zero
+from mgsolve.kernels.householder import larft, upper
+from mgsolve.kernels.safe_range import rescale_columns, rescale_rows, scales_of
+from mgsolve.kernels.status import first_failure, first_zero, own
 from mgsolve.kernels.tiles import constant
 
-HouseholderFactors = QRFactors | TSQRFactors
+HouseholderFactors = QRFactors | TSQRFactors | RowQRFactors
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def apply(
     """op(Q) B. For Q B, B may be the identity's columns within ``span``."""
     if isinstance(F, TSQRFactors):
         return tsqr.apply(F, B, trans)
+    if isinstance(F, RowQRFactors):
+        return by_rows.apply(F, B, trans)
     return blocked.apply(F, B, trans, span)
 
 
@@ -70,8 +75,8 @@ def triangle(F: HouseholderFactors, edges: Edges, scaled: bool = False) -> Tiles
     """R, or if ``scaled`` s R, with its rows cut at ``edges``. Below the second it is zero."""
     R = Tiles(edges, F.QR.columns, F.QR.dtype)
     for j in range(R.count):
-        own = upper(F.QR[0, j], R.columns[j], edges[1])
-        R[0, j] = rescale_columns(own, F.scales, R.columns[j], -1, not scaled)
+        part = upper(F.QR[0, j], R.columns[j], edges[1])
+        R[0, j] = rescale_columns(part, F.scales, R.columns[j], -1, not scaled)
         for i, (top, bottom) in enumerate(R.row_spans[1:], 1):
             R[i, j] = constant(F.info, 0, (bottom - top, R.columns[-1]), R.dtype)
     return R
@@ -83,16 +88,40 @@ def whole_triangle(F: HouseholderFactors) -> Value:
     return R[0, 0] if R.count == 1 else concatenate(*R.values.values())
 
 
-def reflectors(F: QRFactors) -> Tiles:
+def reflectors(F: HouseholderFactors) -> Tiles:
     """R and the reflectors of A itself, as LAPACK's geqrf leaves them."""
-    X = F.QR.blank()
+    if isinstance(F, TSQRFactors):
+        return _reconstructed(F)[0]
+    X = replace(F.QR, placed=False, values=dict(F.QR.values))
     for j in range(X.count):
         X[0, j] = rescale_columns(F.QR[0, j], F.scales, X.columns[j], -1, upper=True)
     return X
 
 
-def taus(F: QRFactors) -> Value:
-    return concatenate(*F.tau)
+def taus(F: HouseholderFactors) -> Value:
+    return _reconstructed(F)[1] if isinstance(F, TSQRFactors) else concatenate(*F.tau)
+
+
+def _reconstructed(F: TSQRFactors) -> tuple[Tiles, Value]:
+    n = F.QR.columns[-1]
+    return by_rows.reconstructed(orthogonal(F, (0, n)), triangle(F, (0, n))[0, 0])
+
+
+def record(QR: Tiles, tau: Value, info: Value, s: Value, anorm: Value) -> HouseholderFactors:
+    """The record of a saved factor, in block columns or in blocks of rows."""
+    notes = own(info), own(anorm), scales_of(s)
+    if len(QR.row_spans) > 1:
+        return RowQRFactors(QR, [own(tau)], by_rows.triangle_of(QR, tau), *notes)
+    spans = [x for x in itertools.pairwise(QR.columns) if not x[0] or x[0] < QR.rows[-1]]
+    each = [_part(tau, *span) for span in spans]
+    return QRFactors(
+        QR, each, [larft(QR[0, k], x, spans[k][0]) for k, x in enumerate(each)], *notes
+    )
+
+
+@kernel(small=True)
+def _part(tau: Value, start: int, stop: int) -> Value:
+    return tau[..., start:stop].copy()
 
 
 def solve(F: HouseholderFactors, B: list[Value]) -> list[Value]:

@@ -6,6 +6,7 @@ from mgsolve.algorithms.factored import Factorization
 from mgsolve.flow.record import Value
 from mgsolve.flow.tiles import Tiles
 from mgsolve.kernels.spectral import heevd
+from mgsolve.kernels.status import own
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,8 @@ def factor(A: Tiles, *B: Tiles, vectors: bool, subset: tuple[int, int]) -> EighF
     V, w, info = heevd(*(X[0, 0] for X in (A, *B)), vectors=vectors, subset=subset)
     shape = (A.rows[-1], subset[1] - subset[0]) if vectors else (0, 0)
     return EighFactors(A.holding(V, *shape), w, info)
+
+
+def record(V: Tiles, w: Value, info: Value) -> EighFactors:
+    """The record of a saved factor."""
+    return EighFactors(V, own(w), own(info))

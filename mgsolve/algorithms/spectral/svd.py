@@ -16,7 +16,7 @@ from mgsolve.kernels.minimum_norm import divide, residual_squares
 from mgsolve.kernels.safe_range import rescale
 from mgsolve.kernels.spectral import gesvd, gesvd_in_range, largest_values
 from mgsolve.kernels.status import first_failure
-from mgsolve.kernels.tiles import constant, extend, identity
+from mgsolve.kernels.tiles import extend, identity
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,6 @@ def _explicit(
 def values(F: SVDFactors) -> Value:
     """The singular values of A itself."""
     return rescale(F.S, F.scales, -1)
-
-
-def scale(F: SVDFactors) -> Value:
-    """The number s that keeps S in range."""
-    return rescale(constant(F.info, 1, (), float), F.scales, 1)
 
 
 def unscaled(F: SVDFactors, B: list[Value], solver: Solver, residuals: bool = False) -> list[Value]:

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from mgsolve.backends.cuda.auxiliary import casts, copies, scaling, sums
-from mgsolve.backends.cuda.blocked import cholesky, sizes
+from mgsolve.backends.cuda.blocked import cholesky, sizes, updates
 from mgsolve.backends.cuda.dispatch import try_fused
 from mgsolve.backends.cuda.gesv import gesv
 from mgsolve.backends.cuda.int8.engine import CudaEngine
@@ -101,6 +101,12 @@ class CudaBackend:
             routines.potrf(self.resources, Stack(a), info)
             # cuSOLVER may use the other triangle as workspace.
             copies.copy_into(self._device, a, a, "hermitian")
+
+    def tplqt(self, lower: Array, v: Array, sign: int, info: Array) -> Array:
+        return updates.tplqt(self._device, lower, v, sign, info)
+
+    def tpmlqt(self, reflectors: Array, lower: Array, v: Array, sign: int) -> None:
+        updates.tpmlqt(self._device, Stack(reflectors), Stack(lower), Stack(v), sign)
 
     def getrf(self, a: Array, info: Array) -> Array:
         pivots = cupy.empty((*a.shape[:-2], min(a.shape[-2:])), np.int32)

@@ -9,6 +9,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from mgsolve.backends.emulation import product as emulated
 from mgsolve.backends.emulation.engine import Engine
+from mgsolve.backends.host import updates
 from mgsolve.backends.host.dispatch import try_fused
 from mgsolve.backends.host.residues import HostEngine
 from mgsolve.backends.host.screening import blank, despite_failures
@@ -110,6 +111,8 @@ class HostBackend:
         broken = np.isnan(a.diagonal(0, -2, -1)).reshape(info.size, -1)
         first = np.where(broken.any(-1), broken.argmax(-1) + 1, 0)
         _record(info, np.where((first > 0) & ((codes == 0) | (first < codes)), first, codes))
+
+    tplqt, tpmlqt = staticmethod(updates.tplqt), staticmethod(updates.tpmlqt)
 
     def getrf(self, a: Array, info: Array) -> Array:
         steps = min(a.shape[-2:])

@@ -117,9 +117,9 @@ def cases(n):
 
 
 def compare(routine, a, b):
-    found = []
+    found, tile = [], 4096 if routine in (lu, qr) else 8192  # as for larger matrices
     for setting in "auto", "off":
-        with dask.config.set({"mgsolve.emulation": setting}):
+        with dask.config.set({"mgsolve.emulation": setting, "mgsolve.tile-size": tile}):
             *matrices, norm = routine(a, b)
         found.append(errors(*matrices))
         del matrices
@@ -132,10 +132,12 @@ def compare(routine, a, b):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--n", type=int, default=20480)
-    parser.add_argument("--tile", type=int, default=4096)
+    parser.add_argument("--only", nargs="+", default=[""], help="words in the names of cases")
     options = parser.parse_args()
-    dask.config.set({"scheduler": "synchronous", "mgsolve.tile-size": options.tile})
+    dask.config.set(scheduler="synchronous")
     for name, a, b, definite in cases(options.n):
+        if not any(word in name for word in options.only):
+            continue
         lines = [compare(routine, a, b) for routine in (lu, qr, matmul, triangular)]
         lines += [] if definite is None else [compare(cholesky, definite, None)]
         print(f"{name}: {'; '.join(lines)}", flush=True)

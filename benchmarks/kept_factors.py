@@ -65,6 +65,7 @@ def storing(f, folder):
 
     n = f.shape[0]
     same = resident(matrix("lu", n, 4096)[: n // 2 + 2048])
+    mg.Cholesky(np.eye(2)).save(f"{folder}/first")  # The worker imports Zarr for this one.
     saving = timed(lambda: f.save(f"{folder}/factor"))[0]
     to_host = same.map_blocks(cupy.asnumpy, meta=np.empty((0, 0)))
     writing = timed(lambda: to_host.to_zarr(f"{folder}/array", compressors=None))[0]

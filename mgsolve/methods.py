@@ -37,7 +37,7 @@ _SQUARES = Storage(Tiling.SQUARES, emulated_tiles=(8192,))
 _HERMITIAN = replace(_SQUARES, structure=Structure.HERMITIAN)
 _COLUMNS = Storage(Tiling.COLUMNS)
 
-_QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3, emulated=True)
+_QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3, emulated=2)
 _QR_COLUMNS = replace(_COLUMNS, emulated_tiles=(3072, 4096), one_call_seconds=0.09)
 _BLOCKED_QR = Variant("blocked", _QR_COLUMNS, qr.factor_blocked, _QR_COST)
 _TSQR = Variant("tree", Storage(Tiling.ROWS), tsqr.factor, Cost(4, (0, 7), (0, 7)))
@@ -47,7 +47,7 @@ _PRODUCTS = 0, 0, 0, 2  # the tasks of a step of an iteration on whole matrices
 # the input, and the copies that are scaled, overwritten and kept for checking the result.
 _EIGH_WORKSPACE, _GENERALIZED_WORKSPACE, _SVD_WORKSPACE = 9, 11, 12
 _EIG_WORKSPACE = 12
-_SPLIT = Cost(18, _PRODUCTS, steering=Steering(16), emulated=True)
+_SPLIT = Cost(18, _PRODUCTS, steering=Steering(16), emulated=1)
 _RECURSION = Recursion(_SPLIT, _EIGH_WORKSPACE)
 
 _REGRESS = Variant("single", Storage(Tiling.ONE_TILE), columnwise.whole, Cost(3, (2,), (2,)))
@@ -57,7 +57,7 @@ _REGRESS_TREE = Variant(
 REGRESSION = batched(_REGRESS), _REGRESS_TREE, _REGRESS
 """The variants of least squares by columns, whose graph ``solvers/columnwise.py`` writes."""
 
-_PRODUCT = Variant("blocked", Storage(Tiling.SQUARES), matmul.of_tiles, Cost(3, (), emulated=True))
+_PRODUCT = Variant("blocked", Storage(Tiling.SQUARES), matmul.of_tiles, Cost(3, (), emulated=1))
 PRODUCT = batched(_PRODUCT, matmul.of_stacks), _PRODUCT
 """The variants of ``matmul``, between which ``solvers/products.py`` chooses."""
 
@@ -84,7 +84,7 @@ def cholesky(precision: str, kept: bool = True) -> Method:
             factor_tasks=(2, 7 / 3, 3 / 2, 1 / 6),
             solve_tasks=(1, 3, 1),
             cubes=1 / 3,
-            emulated=True,
+            emulated=1,
         )
         storage = replace(_HERMITIAN, views=True, one_call_seconds=0 if kept else 0.3)
         tiled = Variant("blocked", storage, dispatch.factor_cholesky, cost)
@@ -129,9 +129,7 @@ def lu(precision: str) -> Method:
     if precision == "mixed":
         tiled = _mixed(replace(_COLUMNS, lone_tile=4096), tiles_per_task=3, hermitian=False)
     else:
-        cost = Cost(
-            3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2), cubes=2 / 3, emulated=True
-        )
+        cost = Cost(3, factor_tasks=(2, 7 / 2, 1 / 2), solve_tasks=(3, 2), cubes=2 / 3, emulated=1)
         storage = replace(_COLUMNS, lone_tile=6144, emulated_tiles=(4096,), one_call_seconds=0.14)
         tiled = Variant("blocked", storage, dispatch.factor_lu, cost)
     return Method((batched(tiled), tiled), "is singular: pivot {} is exactly zero")
@@ -140,7 +138,7 @@ def lu(precision: str) -> Method:
 def triangle(unit: bool) -> Method:
     """A lower triangular matrix as its own factor."""
     storage, algorithm = replace(_SQUARES, structure=Structure.LOWER), triangular.factor
-    cost = Cost(3, factor_tasks=(2, 3, 1), solve_tasks=(1, 5 / 2, 1 / 2), emulated=True)
+    cost = Cost(3, factor_tasks=(2, 3, 1), solve_tasks=(1, 5 / 2, 1 / 2), emulated=1)
     tiled = Variant("blocked", storage, partial(algorithm, unit=unit), cost)
     return Method((batched(tiled), tiled), "is singular: diagonal entry {} is zero")
 
@@ -202,7 +200,7 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
     else:
         structure = Structure.HERMITIAN if hermitian else Structure.GENERAL
         square = partial(one_call_svd.factor_square, vectors=vectors)
-        calls = one_call(square, _SVD_WORKSPACE, structure, eigensolver=True, emulated=True)
+        calls = one_call(square, _SVD_WORKSPACE, structure, eigensolver=True, emulated=1)
     cost = replace(
         _BLOCKED_QR.cost, factor_tasks=_PRODUCTS, steering=Steering(12, _RECURSION), cubes=0
     )
@@ -213,7 +211,7 @@ def svd(tall: bool, hermitian: bool = False, vectors: bool = True, reduced: bool
 
 def polar() -> Method:
     """The polar decomposition of a matrix that is not wide, by QDWH."""
-    cost = Cost(18, _PRODUCTS, steering=Steering(7), cubes=35, emulated=True)
+    cost = Cost(18, _PRODUCTS, steering=Steering(7), cubes=35, emulated=1)
     tiled = Variant("steered", _SQUARES, qdwh_polar.factor, cost, _schedule)
     return Method((batched(tiled), tiled), "has a polar iteration that did not converge (code {})")
 
@@ -233,7 +231,7 @@ def truncated_svd(k: int, tol: truncated.Tolerance, seed: int) -> Method:
 
 
 def _function(algorithm: Callable[..., Any], cause: Cause) -> Method:
-    cost = Cost(18, _PRODUCTS, steering=Steering(9), cubes=25, emulated=True)
+    cost = Cost(18, _PRODUCTS, steering=Steering(9), cubes=25, emulated=1)
     storage = replace(_SQUARES, views=True, one_call_seconds=2.5)
     tiled = Variant("steered", storage, algorithm, cost, _schedule)
     return Method((batched(tiled), tiled), cause)

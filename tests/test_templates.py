@@ -39,7 +39,7 @@ PLAIN = {
     "streaming_tsqr": {"HEIGHT": 24},
 }
 FUSED = {
-    **{name: [{}] for name in ("cholesky", "potrf", "lu", "inverse", "det", "expm")},
+    **{name: [{}] for name in ("cholesky", "potrf", "lu", "inverse", "det", "expm", "jitter")},
     **{name: [{}] for name in ("rank", "pinv", "pinv_by_svd")},
     **{name: [{"WIDTH": 1}, {"WIDTH": 4}] for name in ("solve", "posv", "substitute")},
     **{name: [{"VECTORS": True}, {"VECTORS": False}] for name in ("qr", "eigh", "hegv", "svd")},

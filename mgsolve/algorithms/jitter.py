@@ -14,6 +14,7 @@ from mgsolve.flow.schedule import Schedule
 from mgsolve.flow.steering import now, steered
 from mgsolve.flow.tiles import Structure, Tiles
 from mgsolve.kernels.dense import scaled_sum
+from mgsolve.kernels.fused import try_fused
 from mgsolve.kernels.safe_range import rescale_rows
 from mgsolve.kernels.status import beside
 
@@ -60,9 +61,13 @@ def of_stack(A: Tiles, amounts: Amounts) -> CholeskyFactors:
     """Factor whole matrices, and then only the failed ones, for several amounts at once."""
     a, n = A[0, 0], A.rows[-1]
     F, xp = dispatch.factor_cholesky(A), backend_of(a).xp
+    left = list(_ladder(n, a.dtype) if amounts is None else amounts)
+    options = {"amounts": left, "relative": amounts is None}
+    if F.scales is None and (fused := try_fused("jitter", a, F.L[0, 0], F.info, **options)):
+        return replace(F, jitter=fused[0])
     F = replace(F, jitter=xp.zeros(F.info.shape))
     lower, info, added = (x[None] for x in (F.L[0, 0], F.info, F.jitter))  # Now there is an axis.
-    places, left = xp.nonzero(info > 0), list(_ladder(n, a.dtype) if amounts is None else amounts)
+    places = xp.nonzero(info > 0)
     while left and (count := len(places[0])):
         step = max(int(_TRIED_AT_ONCE * info.size) // count, 1)
         given, tries, left = a[None][places], xp.asarray(left[:step])[:, None], left[step:]

@@ -1,6 +1,7 @@
 """Where and how soon each recorded call should run. ``nodes`` are always in the recorded order."""
 
 from collections import Counter
+from itertools import pairwise
 from operator import getitem
 from typing import Any
 
@@ -36,10 +37,8 @@ def urgencies(nodes: list[Node]) -> dict[Node, int]:
     return {node: first if node.small else length for node, length in lengths.items()}
 
 
-def with_look_ahead(
-    urgencies: dict[Node, int], homes: dict[Node, Home], columns: int = LOOK_AHEAD
-) -> dict[Node, int]:
-    """Keep to the order of the steps, except for these few ``columns`` next to the panel.
+def with_look_ahead(urgencies: dict[Node, int], homes: dict[Node, Home]) -> dict[Node, int]:
+    """Keep to the order of the steps, except for the LOOK_AHEAD columns next to the panel.
 
     By the longest chain alone the updates of the last columns would wait to the end, and every
     worker would hold on to its copies of all panels.
@@ -51,8 +50,23 @@ def with_look_ahead(
         made = any(x in steps for x in node.inputs)
         steps[node] = max(sources, default=column if made else 0)
     most, last = max(urgencies.values(), default=0) + 1, max(steps.values(), default=0)
-    turns = {x: min(step, homes[x][1] - columns) for x, step in steps.items() if not x.small}
-    return {x: own + most * (last - turns.get(x, -columns - 1)) for x, own in urgencies.items()}
+    turns = {x: min(step, homes[x][1] - LOOK_AHEAD) for x, step in steps.items() if not x.small}
+    return {x: own + most * (last - turns.get(x, -LOOK_AHEAD - 1)) for x, own in urgencies.items()}
+
+
+def step_by_step(nodes: list[Node]) -> tuple[list[Node], dict[Node, list[Node]]]:
+    """Order a group so that it keeps the residues of few panels at once.
+
+    The updates keep their recorded order, and all else goes as soon as it can. Those by a block
+    column, whose residues are large, also wait for those by the last. It returns the order, and
+    the calls that each must wait for.
+    """
+    steps: dict[Any, list[Node]] = {}
+    for node in nodes:
+        if node.options.get("shared") and node.home and node.home[0] == FULL_HEIGHT:
+            steps.setdefault(node.options["shared"], []).append(node)
+    waits = {node: earlier for earlier, later in pairwise(steps.values()) for node in later}
+    return sorted(nodes, key=lambda node: "shared" in node.options), waits
 
 
 def stages(nodes: list[Node], homes: dict[Node, Home], side: int) -> dict[Node, int]:

@@ -47,8 +47,10 @@ class Call(NamedTuple):
     options: dict[str, Any]
     mode: MathMode
     kernel: bool
-    overwrites_after: tuple[int, ...] | None = None
-    """If it may overwrite its first argument, the calls that must have read that before."""
+    overwrites: bool = False
+    """May it overwrite its first argument?"""
+    after: tuple[int, ...] = ()
+    """Further calls that must be over before it, such as the other readers of that argument."""
 
     @property
     def sources(self) -> set[int]:
@@ -156,7 +158,7 @@ class _Run:
         for i, call in enumerate(calls):
             for source in call.sources:
                 self._uses[source] += 1
-            for source in call.sources.union(call.overwrites_after or ()):
+            for source in call.sources.union(call.after):
                 self._readers[source].append(i)
                 self._missing[i] += source < len(calls)
         self._options = _with_own_sharing(calls)
@@ -200,7 +202,7 @@ class _Run:
         def work() -> Any:
             return call.function(*adopt(select(self._device), values), **options)
 
-        with math_mode(call.mode), donate(None if call.overwrites_after is None else values[0]):
+        with math_mode(call.mode), donate(values[0] if call.overwrites else None):
             return run_kernel(work)
 
     def _finish(self, i: int, value: Any) -> None:

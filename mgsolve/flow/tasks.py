@@ -115,10 +115,13 @@ class TaskWriter:
         """
         flops = sum(node.flops() for node in group)
         threads = limits.threads if flops > len(group) * limits.call_flops else 1
-        if threads > 1:
+        waits: dict[Node, list[Node]] = {}
+        if threads > 1 and any(
+            node.options.get("shared") and MathMode.INT8 in node.mode for node in group
+        ):
+            group, waits = order.step_by_step(group)
+        elif threads > 1:
             urgencies = order.urgencies(group)
-            if MathMode.INT8 in group[-1].mode:  # Only few panels' residues are then kept at once.
-                urgencies = order.with_look_ahead(urgencies, order.homes(group), columns=1)
             group = sorted(group, key=lambda node: -urgencies[node])
         numbers, inputs = {node: i for i, node in enumerate(group)}, dict[Any, int]()
         donated = donation.donations(group, results)
@@ -133,8 +136,9 @@ class TaskWriter:
         def call(node: Node) -> Call:
             assert node.function
             arguments = tuple(slot(x) if type(x) is Ref else x for x in node.arguments)
-            after = tuple(numbers[x] for x in donated[node]) if node in donated else None
-            return Call(node.function, arguments, node.options, node.mode, bool(node.traits), after)
+            after = tuple(numbers[x] for x in (*donated.get(node, ()), *waits.get(node, ())))
+            kind = node.mode, bool(node.traits), node in donated
+            return Call(node.function, arguments, node.options, *kind, after)
 
         work = STEERS if any(node.steers for node in group) else round(weight * flops)
         place = Place(self._block, *where, next(self._serial), work, self._job)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _PRODUCT_BYTES = 256 << 20  # of integer products, which a thread holds at once
 _ALWAYS_ALLOWED = 1 << 30  # bytes of residues, however small the matrix
+_POOL_WASTE = 1.2  # Residues come in many sizes, which leave gaps in the pool.
 _SMALL = 2048
 _MARGIN = 1 / 8  # of a worker's limit, by which its running tasks may exceed that
 
@@ -73,4 +74,7 @@ def residue_bytes(layout: Layout) -> int:
         k = max(k, min(INNER, layout.n // 2))
     lines = (m if apart else max(layout.m - k, m)) + min(n, 2048)
     planes = system(layout.dtype).planes
-    return planes * lines * k + 2 * min(4 * planes * m * n, _PRODUCT_BYTES)
+    forms = 1 if layout.division else layout.cost.emulated
+    return int(
+        _POOL_WASTE * (forms * planes * lines * k + 2 * min(4 * planes * m * n, _PRODUCT_BYTES))
+    )

@@ -70,8 +70,8 @@ class Cost:
     steering: Steering | None = None
     cubes: float = 0
     """About how many flops a real square matrix takes, over n³, or 0 if that is not known."""
-    emulated: bool = False
-    """Is most of that arithmetic in products that could be emulated?"""
+    emulated: int = 0
+    """In how many forms a panel's residues are kept, or 0 if its products are not emulated."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def one_call(
     workspace: int,
     structure: Structure = Structure.GENERAL,
     eigensolver: bool = False,
-    emulated: bool = False,
+    emulated: int = 0,
 ) -> tuple[Variant, Variant]:
     """The variants of an algorithm that needs its matrices whole: batched, or else gathered."""
     cost = Cost(2, (2,), (6,), workspace, eigensolver, emulated=emulated)

@@ -26,6 +26,7 @@ _ONE_LAUNCH: dict[str, Routine] = {
     "expm": routines.expm,
     "geqrf": routines.geqrf,
     "hegv": routines.hegv,
+    "jitter": routines.jitter,
     "lu": routines.lu,
     "matmul": matmul.matmul,
     "pinv_adjoint": routines.pinv_adjoint,

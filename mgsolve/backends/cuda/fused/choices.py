@@ -21,7 +21,7 @@ _LARGEST_SCHUR = 128
 _SCHUR_MATRICES = {"eig": 2, "principal": 3}
 
 BUILT_ON = {
-    **dict.fromkeys(("potrf", "posv"), "cholesky"),
+    **dict.fromkeys(("potrf", "posv", "jitter"), "cholesky"),
     **dict.fromkeys(("lu", "inverse"), "solve"),
     **dict.fromkeys(("polar", "rank", "pinv_by_svd"), "svd"),
     "pinv": "qr",

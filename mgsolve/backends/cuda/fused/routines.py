@@ -22,6 +22,7 @@ Results = tuple[Array, ...] | None
 
 _TRIANGLES = get_args(Triangle)
 _MOST_RHS = 64  # A team takes its right-hand sides in turn, and the libraries side by side.
+_MOST_AMOUNTS = 16
 _POLAR_ORDER = 64  # Above it the polar iteration is quicker than an SVD.
 
 
@@ -31,6 +32,25 @@ def cholesky(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = Fa
         return None
     results = [cupy.empty(a.shape, dtype), _each(a, np.int32), _each(a, float) if kept else None]
     return _run(resources, kernel, a, dtype, *results)
+
+
+def jitter(
+    resources: Resources,
+    a: Array,
+    lower: Array,
+    info: Array,
+    *,
+    amounts: list[float],
+    relative: bool,
+) -> Results:
+    """Mend the failures among ``cholesky``'s results in place, and return what each was given."""
+    if len(amounts) > _MOST_AMOUNTS or not (kernel := kernel_for(resources, "jitter", a, a.dtype)):
+        return None
+    added, padded = _each(a, float), amounts + [0.0] * (_MOST_AMOUNTS - len(amounts))
+    kernel(
+        resources, info.size, Stack(a), Stack(lower), info, added, relative, len(amounts), *padded
+    )
+    return (added,)
 
 
 def lu(resources: Resources, a: Array, *, dtype: np.dtype, kept: bool = False) -> Results:

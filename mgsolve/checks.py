@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mgsolve.errors import AS_NUMPY
+
 _LAPACK_TYPES = "fdFD"
 
 
@@ -29,7 +31,8 @@ def not_negative(name: str, value: Any) -> float:
 
 
 def errors(value: Any) -> None:
-    option("errors", value, ("raise", "nan"))
+    if value is not AS_NUMPY:
+        option("errors", value, ("raise", "nan"))
 
 
 def precision(value: Any) -> None:

@@ -1,6 +1,7 @@
 """Below what share of the largest one a singular value counts as zero."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -12,6 +13,11 @@ from mgsolve import operands
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
 
+Cutoff = Callable[[tuple[int, ...]], float]
+"""Gives the rcond for a matrix of some shape."""
+
+_DOUBLE = np.dtype(np.float64)
+
 
 def relative_cutoff(rcond: Any, default: float, dtype: np.dtype) -> float:
     """The user's ``rcond``, or for None the ``default``. As in NumPy, a negative one means eps."""
@@ -20,6 +26,16 @@ def relative_cutoff(rcond: Any, default: float, dtype: np.dtype) -> float:
     if not isinstance(rcond, Real) or math.isnan(rcond):
         raise ValueError(f"rcond={rcond!r} is not an option; use a real number, or None.")
     return float(np.finfo(dtype).eps if rcond < 0 else rcond)
+
+
+def cutoff_by_shape(rcond: Any, default: Callable[[tuple[int, ...], np.dtype], float]) -> Cutoff:
+    """``relative_cutoff`` in double precision, for a matrix whose shape may be known only later."""
+    relative_cutoff(rcond, 0, _DOUBLE)  # A bad rcond raises now.
+    return partial(_for_shape, rcond, default)
+
+
+def _for_shape(rcond: Any, default: Any, shape: tuple[int, ...]) -> float:
+    return relative_cutoff(rcond, default(shape, _DOUBLE), _DOUBLE)
 
 
 def numpys_cutoff(shape: tuple[int, ...], dtype: np.dtype) -> float:

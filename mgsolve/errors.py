@@ -11,6 +11,9 @@ NOT_FINITE = -1
 ILL_CONDITIONED = -2
 """The ``info`` code of a matrix whose estimated ``rcond`` is below the call's ``min_rcond``."""
 
+AS_NUMPY = "raise unless not finite"
+"""The ``errors`` of ``accelerate``, under which NaN or inf in a matrix gives NaN, as in NumPy."""
+
 LISTED_FAILURES = 1000
 """How many positions an error or a report keeps, so that either stays small."""
 

@@ -88,7 +88,8 @@ def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
     if not layouts:
         raise TypeError(
             f"{operation!r} factors nothing; pass a factor class or a function of mgsolve, and "
-            "then its arguments, as in explain(mg.LU, a)."
+            "then its arguments, as in explain(mg.LU, a). If the number of rows is unknown, call "
+            "a.compute_chunk_sizes() first."
         )
     layout, given = layouts[0], _layers((args, kwargs))
     height = layout.height if layout.storage.tiling is Tiling.ROWS else None

@@ -6,18 +6,26 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from mgsolve import checks, methods, operands, settings
+from mgsolve import checks, methods, operands, settings, spellings
 from mgsolve.algorithms.factored import Shortcut
-from mgsolve.cutoffs import count_above, default_cutoff, numpys_cutoff, relative_cutoff, tolerance
+from mgsolve.cutoffs import (
+    Cutoff,
+    count_above,
+    cutoff_by_shape,
+    default_cutoff,
+    numpys_cutoff,
+    relative_cutoff,
+    tolerance,
+)
 from mgsolve.factors.svd import DoubleSVD, DoubleValues, SingularValues
 from mgsolve.plan.tiling import is_whole
 from mgsolve.solvers.columnwise import Columnwise
 from mgsolve.solvers.missing import each_column_alone
 from mgsolve.solvers.one_pass import fit_in_one_pass
+from mgsolve.solvers.tables import TableColumnwise, fit_table
 from mgsolve.stores.gate import Gate
 
 _UNSET: Any = object()
-_DOUBLE = np.dtype(np.float64)
 _NARROW, _FEW_RHS = 64, 8  # With more columns in a or in b, a blocked QR that is kept is quicker.
 
 
@@ -33,29 +41,67 @@ def lstsq(
     b: Any,
     rcond: float | None = None,
     *,
+    cond: float | None = None,
     nan_policy: str = "propagate",
     errors: str = "raise",
+    **options: Any,
 ) -> LstsqResult:
-    """``(x, residuals, rank, s)``, where x has the least norm of all that minimize ‖b − a x‖.
+    """Find the x that minimizes ‖b − a x‖, and the one of least norm if there are several.
 
-    ``a`` is (..., m, n) and ``b`` is (m,) or (..., m, k). ``residuals`` is each column's ‖b − a x‖²
-    if m > n, whatever the rank, and is empty otherwise. With ``nan_policy="omit"`` each column of
-    ``b`` drops the rows where it is NaN, and gets a rank and singular values of its own. As in
-    NumPy, single precision is computed in double, and ``rcond`` is by default max(m, n) times
-    double precision's eps.
+    Parameters
+    ----------
+    a : array of shape (..., m, n)
+        It may be a table with an unknown number of rows.
+    b : array of shape (m,) or (..., m, k)
+    rcond, cond : float, optional
+        NumPy's and SciPy's names for one option. Singular values up to this share of the largest
+        count as zero. As in NumPy, the arithmetic is in double precision, and the default is
+        max(m, n) times its eps.
+    nan_policy : {"propagate", "omit"}
+        With "omit", each column of ``b`` drops the rows where it is NaN, and gets a rank and
+        singular values of its own.
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+    **options
+        SciPy's ``check_finite``, ``overwrite_*`` and choices of driver, which change nothing.
+
+    Returns
+    -------
+    x : lazy array of shape (..., n) or (..., n, k)
+    residuals : lazy array of shape (..., k)
+        It holds each column's ‖b − a x‖² if m > n, whatever the rank, and is empty otherwise.
+    rank : lazy array of shape (...)
+    s : lazy array of shape (..., min(m, n))
+        These are the singular values of ``a``.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf, or its SVD does not converge.
+
+    Examples
+    --------
+    >>> mg.lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5]).x.compute().round(12)
+    array([1., 2.])
     """
+    spellings.accept("lstsq", options)
     checks.errors(errors)
     checks.option("nan_policy", nan_policy, ("propagate", "omit"))
-    a = operands.matrices(a, square=False)
+    if cond is not None and rcond is not None:
+        raise ValueError("rcond and cond are two names for one option; pass only one.")
+    cutoff = cutoff_by_shape(rcond if cond is None else cond, numpys_cutoff)
+    a = operands.matrices(a, square=False, table=True)
+    if operands.is_table(a):
+        return _fit_table(a, operands.beside_table("b", b, a), nan_policy, cutoff, errors)
     b = operands.right_hand_side(b, a.shape)
-    dtype = checks.working_dtype(a=a, b=b)
-    rcond = relative_cutoff(rcond, numpys_cutoff(a.shape, _DOUBLE), _DOUBLE)
+    dtype, rcond = checks.working_dtype(a=a, b=b), cutoff(a.shape)
     if nan_policy == "propagate" and (results := fit_in_one_pass(a, b, rcond, errors)):
         return LstsqResult(*results)
     columns = b[:, None] if b.ndim == 1 else b
     omit = nan_policy == "omit"
     if _suits_columnwise(a, columns, omit):
-        x, residuals, rank, s = _fit_columnwise(a, columns, omit, rcond, errors)
+        problems = Columnwise(a, columns, None, omit, rcond)
+        x, residuals, rank, s = _read_columnwise(problems, a, columns, omit, errors)
     elif omit:
         x, residuals, rank, s = _fit(*each_column_alone(a, columns), rcond, errors)
         x = operands.transposed(x[..., 0])
@@ -69,39 +115,111 @@ def lstsq(
 
 
 def pinv(
-    a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET, errors: str = "raise"
-) -> da.Array:
-    """The pseudo-inverse. Singular values up to ``rcond`` times the largest count as zero.
+    a: Any,
+    rcond: Any = None,
+    hermitian: bool = False,
+    *,
+    rtol: Any = _UNSET,
+    atol: Any = None,
+    return_rank: bool = False,
+    errors: str = "raise",
+    **options: Any,
+) -> Any:
+    """Compute the pseudo-inverse, in double precision.
 
-    As in NumPy, the default is 1e-15, ``rtol`` is another name for it, and ``rtol=None`` means
-    max(m, n) · eps. Either may have a value for each matrix. It computes in double precision.
+    Parameters
+    ----------
+    a : array of shape (..., m, n)
+    rcond, rtol : float, or an array with a value for each matrix
+        Two names for one option. Singular values up to this share of the largest count as zero. As
+        in NumPy, the default is 1e-15, and ``rtol=None`` means max(m, n) · eps.
+    hermitian : bool
+        ``a`` is Hermitian, and only its lower triangle is read.
+    atol : float, or an array with a value for each matrix
+        As in SciPy, it is added to the bound up to which singular values count as zero.
+    return_rank : bool
+        Give the rank too. With this or ``atol``, the default ``rtol`` is SciPy's, max(m, n) · eps.
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+    **options
+        SciPy's ``check_finite``, ``overwrite_*`` and choices of driver, which change nothing.
+
+    Returns
+    -------
+    inverse : lazy array of shape (..., n, m)
+    rank : lazy array of shape (...)
+        It is given only with ``return_rank``, and is -1 for a matrix that has failed.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf, or its SVD does not converge.
+
+    Examples
+    --------
+    >>> mg.pinv([[1, 1]]).compute().round(12)
+    array([[0.5],
+           [0.5]])
     """
+    spellings.accept("pinv", options)
     if rcond is not None and rtol is not _UNSET:
         raise ValueError("rcond and rtol are two names for one option; pass only one.")
+    scipys = checks.flag("return_rank", return_rank) or atol is not None
     if rcond is None:
-        rcond = 1e-15 if rtol is _UNSET else rtol
+        rcond = rtol if rtol is not _UNSET else None if scipys else 1e-15
     a = operands.matrices(a, square=False)
     dtype, hermitian = checks.working_dtype(a=a), checks.flag("hermitian", hermitian)
-    if rcond is None or isinstance(rcond, Real):
-        cutoff = relative_cutoff(rcond, numpys_cutoff(a.shape, dtype), dtype)
-        shortcut = None if hermitian else Shortcut("pinv_adjoint", ("pinv",), {"rcond": cutoff})
+    if number := rcond is None or isinstance(rcond, Real):
+        rcond = relative_cutoff(rcond, numpys_cutoff(a.shape, dtype), dtype)
+    if number and not scipys:
+        shortcut = None if hermitian else Shortcut("pinv_adjoint", ("pinv",), {"rcond": rcond})
         f = DoubleSVD._only_for(shortcut, a, hermitian=hermitian, errors=errors)
-        return operands.cast(f._pinv(cutoff), dtype)
+        return operands.cast(f._pinv(rcond), dtype)
     f = DoubleSVD(a, hermitian=hermitian, errors=errors)
-    s = f._scaled_values
-    kept = s > operands.per_matrix("rcond", rcond, s)[..., None] * s[..., :1]
+    s, scale = f._scaled_values, f._scale[..., None]
+    bound = operands.per_matrix("rcond", rcond, s)[..., None] * s[..., :1]
+    if atol is not None:
+        atol = checks.not_negative("atol", atol) if isinstance(atol, Real) else atol
+        bound = bound + operands.per_matrix("atol", atol, s)[..., None] * scale
+    kept = s > bound
     scaled = f.U * (kept / da.where(kept, s, 1))[..., None, :]
-    inverse = operands.transposed(scaled @ f.Vh, conjugate=True) * f._scale[..., None, None]
-    return operands.cast(inverse, dtype)
+    inverse = operands.transposed(scaled @ f.Vh, conjugate=True) * scale[..., None]
+    inverse = operands.cast(inverse, dtype)
+    return (inverse, kept.sum(-1) - da.isnan(s).any(-1)) if return_rank else inverse
 
 
 def matrix_rank(
     A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None, errors: str = "raise"
 ) -> da.Array:
-    """How many singular values exceed ``tol``, or else ``rtol`` times the largest.
+    """Count the singular values that are not negligible.
 
-    The default ``rtol`` is that of ``SVD.rank``. Either may have a value for each matrix. Under
-    ``errors="nan"`` a failed matrix has rank -1.
+    Parameters
+    ----------
+    A : array of shape (..., m, n)
+    tol : float, or an array with a value for each matrix
+        Singular values up to this count as zero.
+    hermitian : bool
+        ``A`` is Hermitian, and only its lower triangle is read.
+    rtol : float, or an array with a value for each matrix
+        The same bound as a share of the largest singular value. The default is max(m, n) · eps, but
+        no more than the larger of √eps and min(m, n) · eps.
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Returns
+    -------
+    rank : lazy array of shape (...)
+        Under ``errors="nan"`` it is -1 for a matrix that has failed.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf, or its SVD does not converge.
+
+    Examples
+    --------
+    >>> int(mg.matrix_rank([[1, 2], [2, 4]]))
+    1
     """
     if tol is not None and rtol is not None:
         raise ValueError("tol and rtol exclude each other; pass only one.")
@@ -120,6 +238,14 @@ def matrix_rank(
     return count_above(f.S, tol, relative=False)
 
 
+def residual_squares(a: Any, b: Any, x: da.Array, omit: bool = False) -> da.Array:
+    """Each column's ‖b − a x‖², for the shapes for which ``lstsq`` leaves it out."""
+    b = operands.lazy("b", b)
+    b, x = (b[:, None], x[..., None]) if b.ndim == 1 else (b, x)
+    squares = abs(b - operands.lazy("a", a) @ x) ** 2
+    return (da.where(da.isnan(b), 0, squares) if omit else squares).sum(-2)
+
+
 def _suits_columnwise(a: da.Array, b: da.Array, omit: bool) -> bool:
     """Is it quickest to reduce each column's problem by itself, and to keep no factor?"""
     (m, n), k = a.shape[-2:], b.shape[-1]
@@ -130,8 +256,23 @@ def _suits_columnwise(a: da.Array, b: da.Array, omit: bool) -> bool:
     return omit or (own and k <= _FEW_RHS and is_whole(a.chunks, settings.tile_size()))
 
 
-def _fit_columnwise(a: da.Array, b: da.Array, omit: bool, rcond: float, errors: str) -> LstsqResult:
-    problems, (m, n) = Columnwise(a, b, None, omit, rcond), a.shape[-2:]
+def _fit_table(
+    a: da.Array, b: da.Array, nan_policy: str, cutoff: Cutoff, errors: str
+) -> LstsqResult:
+    if nan_policy == "propagate":
+        return LstsqResult(*fit_table(a, b, cutoff, errors))
+    columns = b[:, None] if b.ndim == 1 else b
+    problems = TableColumnwise(a, columns, None, cutoff)
+    x, residuals, rank, s = _read_columnwise(problems, a, columns, True, errors)
+    return LstsqResult(
+        *((x[:, 0], residuals, rank[0], s[0]) if b.ndim == 1 else (x, residuals, rank, s))
+    )
+
+
+def _read_columnwise(
+    problems: Columnwise, a: da.Array, b: da.Array, omit: bool, errors: str
+) -> LstsqResult:
+    m, n = a.shape[-2:]
     dtype, columns = checks.working_dtype(a=a, b=b), () if omit else ((b.shape[-1],),)
 
     def gate(kind: Any) -> Gate:
@@ -144,7 +285,7 @@ def _fit_columnwise(a: da.Array, b: da.Array, omit: bool, rcond: float, errors: 
     else:
         x = solved.read("x", None, ((n,), *columns), gate(dtype))
         s = DoubleValues(a, errors=errors).S
-    residuals = solved.read("residuals", None, columns, real) if m > n else _no_residuals(x)
+    residuals = _no_residuals(x) if m <= n else solved.read("residuals", None, columns, real)
     return LstsqResult(x, residuals, solved.read("rank", None, (), gate(np.int32)), s)
 
 

@@ -1,54 +1,93 @@
-"""The eigenvalues of general square matrices, and their exponential, square root and logarithm.
+"""The exponential, the square root and the logarithm of square matrices."""
 
-All take ``a`` of shape ``(..., n, n)``, and ``errors`` as the functions in ``linalg.py`` do.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask.array as da
 
 from mgsolve import methods
-from mgsolve.factors.general import Eig, Function
-
-
-class EigResult(NamedTuple):
-    eigenvalues: Any
-    eigenvectors: Any
-
-
-def eig(a: Any, *, errors: str = "raise") -> EigResult:
-    """``(eigenvalues, eigenvectors)``, in no particular order, and always complex.
-
-    The eigenvectors are columns of length 1. A real matrix's complex eigenvalues come in exact
-    conjugate pairs. Each matrix must fit one worker. For Hermitian matrices ``eigh`` is faster.
-    """
-    f = Eig(a, True, errors)
-    return EigResult(f.values(), f.vectors())
-
-
-def eigvals(a: Any, *, errors: str = "raise") -> da.Array:
-    """The eigenvalues of ``eig`` alone, which costs less."""
-    return Eig(a, False, errors).values()
+from mgsolve.factors.general import Function
 
 
 def expm(a: Any, *, errors: str = "raise") -> da.Array:
-    """The matrix exponential. A matrix fails if its exponential overflows."""
+    """Compute the matrix exponential.
+
+    Parameters
+    ----------
+    a : array of shape (..., n, n)
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Returns
+    -------
+    exponential : lazy array of shape (..., n, n)
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf, or its exponential overflows.
+
+    Examples
+    --------
+    >>> mg.expm([[0, 2], [0, 0]]).compute()
+    array([[1., 2.],
+           [0., 1.]])
+    """
     return Function(a, methods.expm(), errors).value()
 
 
 def sqrtm(a: Any, *, errors: str = "raise") -> da.Array:
-    """The principal square root, in the dtype of ``a``.
+    """Compute the principal square root, whose eigenvalues have no negative real part.
 
-    A matrix fails if it has none. So does a real matrix with a negative eigenvalue, whose root is
-    complex; pass that one as complex.
+    Parameters
+    ----------
+    a : array of shape (..., n, n)
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Returns
+    -------
+    root : lazy array of shape (..., n, n)
+        It is real if ``a`` is.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf, or has no such root. A real matrix with a negative eigenvalue
+        has only a complex one, so pass that matrix as complex.
+
+    Examples
+    --------
+    >>> mg.sqrtm([[4, 5], [0, 9]]).compute().round(12)
+    array([[2., 1.],
+           [0., 3.]])
     """
     return Function(a, methods.principal(logarithm=False), errors).value()
 
 
 def logm(a: Any, *, errors: str = "raise") -> da.Array:
-    """The principal logarithm, in the dtype of ``a``.
+    """Compute the principal matrix logarithm.
 
-    A singular matrix fails. So does a real matrix with a negative eigenvalue, whose logarithm is
-    complex; pass that one as complex.
+    Parameters
+    ----------
+    a : array of shape (..., n, n)
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Returns
+    -------
+    logarithm : lazy array of shape (..., n, n)
+        It is real if ``a`` is.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf, or is singular. A real matrix with a negative eigenvalue has
+        only a complex logarithm, so pass that matrix as complex.
+
+    Examples
+    --------
+    >>> mg.logm([[1, 2], [0, 1]]).compute().round(12)
+    array([[0., 2.],
+           [0., 0.]])
     """
     return Function(a, methods.principal(logarithm=True), errors).value()

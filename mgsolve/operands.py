@@ -27,11 +27,33 @@ _CHUNKS_PER_TASK = 10  # Referring to this many chunks takes about as long as wr
 _FEWER_CUTS = "Pass fewer matrices or right-hand sides, in chunks that keep their columns whole"
 
 
-def matrices(a: Any, square: bool, name: str = "a") -> da.Array:
-    """Matrices go to nothing but kernels, so without a cluster they may wait on the GPU."""
+def matrices(a: Any, square: bool, name: str = "a", table: bool = False) -> da.Array:
+    """Matrices go to nothing but kernels, so without a cluster they may wait on the GPU.
+
+    With ``table``, the number of a lone matrix's rows may be unknown.
+    """
     array = lazy(name, a, to_gpu=settings.device() != "cpu" and not current_client())
-    _require_known(name, array)
+    if not (table and is_table(array)):
+        _require_known(name, array)
     checks.matrices(name, array.shape, square)
+    return array
+
+
+def is_table(a: da.Array) -> bool:
+    """Is this one matrix with an unknown number of rows, as a DataFrame or a filter gives it?"""
+    return a.ndim == 2 and math.isnan(a.shape[0]) and a.shape[1] > 0
+
+
+def beside_table(name: str, value: Any, a: da.Array) -> da.Array:
+    """A vector or some columns whose chunks of rows pair with those of the table ``a``."""
+    array = lazy(name, value)
+    shaped = array.ndim == 1 or (array.ndim == 2 and array.shape[1] > 0)
+    if not shaped or array.numblocks[0] != a.numblocks[0]:
+        raise ValueError(
+            f"a has an unknown number of rows in {a.numblocks[0]} chunks, so {name} must be a "
+            f"vector or a matrix in as many, but has shape {array.shape} and {array.numblocks} "
+            "chunks; partition both in the same way, or call .compute_chunk_sizes() on both first."
+        )
     return array
 
 
@@ -124,7 +146,7 @@ def lazy(name: str, value: Any, to_gpu: bool = False) -> da.Array:
     elif isinstance(value, list | tuple):
         value = da.stack([lazy(name, item) for item in value])
     elif not isinstance(value, da.Array):
-        value = da.asarray(value)
+        value = _from_collection(value)
     meta = value._meta
     checks.dense(name, meta)
     if not (isinstance(meta, np.ndarray) or on_gpu(meta)):
@@ -153,6 +175,21 @@ def _without_empty_chunks(array: da.Array) -> da.Array:
 def _is_lazy(value: Any) -> bool:
     """A Dask collection, or an array in a chunked store such as Zarr."""
     return is_dask_collection(value) or bool(getattr(value, "chunks", None))
+
+
+def _from_collection(value: Any) -> da.Array:
+    """Dask itself would compute an array of the dask-array package again for every chunk."""
+    if type(value).__module__.partition(".")[0] == "dask_array":
+        return da.Array(value.__dask_graph__(), value.name, value.chunks, meta=value._meta)
+    if hasattr(value, "to_dask_array"):  # a Dask DataFrame or Series
+        return _from_frame(value)
+    return da.asarray(value)
+
+
+def _from_frame(frame: Any) -> da.Array:
+    """Columns of several dtypes, or of pandas' own, would otherwise give chunks of objects."""
+    meta = unwrapped("The DataFrame", frame._meta)
+    return frame.map_partitions(partial(unwrapped, "The DataFrame"), meta=meta)
 
 
 def _from_memory(name: str, value: Any, to_gpu: bool) -> da.Array:

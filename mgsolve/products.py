@@ -10,11 +10,29 @@ from mgsolve.solvers.products import product
 
 
 def matmul(a: Any, b: Any, *, errors: str = "raise") -> da.Array:
-    """The product a b of shape (..., m, n), for ``a`` of (..., m, k) and ``b`` of (..., k, n).
+    """Multiply matrices. On a GPU, large products run on the integer tensor cores.
 
-    As in NumPy, the batch axes broadcast, a 1-D operand is a vector, and the product of integers is
-    an exact integer. NaN and inf spread as they do in NumPy, so nothing fails, and ``errors`` has
-    no effect.
+    Parameters
+    ----------
+    a : array of shape (..., m, k), or (k,) for a vector
+    b : array of shape (..., k, n), or (k,) for a vector
+    errors : {"raise", "nan"}
+        It has no effect, because NaN and inf spread as they do in NumPy and no matrix fails.
+
+    Returns
+    -------
+    product : lazy array of shape (..., m, n)
+        As in NumPy, the batch axes broadcast, and a product of integers is an exact integer.
+
+    Raises
+    ------
+    ValueError
+        If the shapes do not agree.
+
+    Examples
+    --------
+    >>> mg.matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 1.0]).compute()
+    array([3., 7.])
     """
     checks.errors(errors)
     a, b = operands.lazy("a", a), operands.lazy("b", b)

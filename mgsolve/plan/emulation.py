@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from mgsolve.backends.emulation import gain
 from mgsolve.backends.emulation.moduli import system
 from mgsolve.backends.math_mode import MathMode
@@ -36,8 +38,9 @@ def mode(layout: Layout) -> MathMode:
 
 
 def pays_when_small(layout: Layout) -> bool:
-    """Is the GPU so slow in this dtype that even small products are better emulated?"""
-    return gain.pays(_card(layout), layout.dtype, _SMALL, _SMALL, _SMALL)
+    """Is the GPU so slow in floating point that even small products are better emulated?"""
+    sizes = (layout.dtype, _SMALL), (np.dtype(float), 2 * _SMALL)
+    return any(gain.pays(_card(layout), dtype, n, n, n) for dtype, n in sizes)
 
 
 def _card(layout: Layout) -> gain.Ratios | None:

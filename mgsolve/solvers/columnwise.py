@@ -6,6 +6,7 @@ singular values, have tasks of their own, which run only if they are asked for.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from dask.task_spec import Task, TaskRef
 from mgsolve import methods, operands
 from mgsolve.algorithms.factored import Results
 from mgsolve.backends.protocol import Array
-from mgsolve.flow.arrays import Layer, Operand, blocks, chunkwise, layer_name
+from mgsolve.flow.arrays import Chunks, Layer, Operand, blocks, chunkwise, layer_name
 from mgsolve.flow.execute import execute
 from mgsolve.flow.retile import sizes
 from mgsolve.kernels import columnwise
@@ -28,10 +29,9 @@ from mgsolve.plan.layout import group_bytes
 from mgsolve.plan.planner import plan
 from mgsolve.plan.rhs import plan_rhs
 from mgsolve.plan.variants import Tiling
+from mgsolve.solvers.one_pass import fan_in
 from mgsolve.stores.base import unknown_axes
 from mgsolve.stores.batched import BatchedStore, stored
-
-_GROUP_ROWS, _MOST_MERGED = 8192, 32
 
 
 class Columnwise:
@@ -84,7 +84,7 @@ class Columnwise:
         name, device = layer_name("regression", self._name, options), self._layout.device
         if self._root:
             root = Operand(self._root, (*map(len, self._batch), 1, 1), self._core)
-            return chunkwise(name, device, _from_root, options, self._core, root)
+            return chunkwise(name, device, from_root, options, self._core, root)
         options |= self._how | {"shape": (self._layout.m, self._layout.n)}
         return chunkwise(name, device, _from_chunks, options, self._core, *self._operands)
 
@@ -92,20 +92,26 @@ class Columnwise:
         device, count, n = self._layout.device, len(rows) - 1, self._layout.n
         spans = Operand({(i,): rows[i : i + 2] for i in range(count)}, (count,), "h")
         options, name = self._how | {"n": n}, layer_name("triangles", self._name, rows)
-        layer = chunkwise(name, device, _reduce, options, self._core, spans, *self._operands)
-        merge = partial(execute, device, columnwise.merge_blocks, {})
-        width = min(max(_GROUP_ROWS // (n + 1), 2), _MOST_MERGED)
-        while count > 1:
-            name, tasks = layer_name("merge", layer.name), {}
-            for index in blocks(self._batch):
-                for first in range(0, count, width):
-                    group = range(first, min(first + width, count))
-                    key = name, *index, first // width, 0
-                    tasks[key] = Task(
-                        key, merge, *(TaskRef((layer.name, *index, i, 0)) for i in group)
-                    )
-            layer, count = Layer.on(name, tasks, layer), -(-count // width)
-        return layer
+        layer = chunkwise(name, device, reduce_block, options, self._core, spans, *self._operands)
+        return merged(layer, self._batch, count, n, device, columnwise.merge_blocks)
+
+
+def merged(
+    layer: Layer, batch: Chunks, count: int, n: int, device: str, merge: Callable[..., Any]
+) -> Layer:
+    """The root of a tree that merges the triangles of ``count`` blocks of rows."""
+    run, width = partial(execute, device, merge, {}), fan_in(n + 1)
+    while count > 1:
+        name, tasks = layer_name("merge", layer.name), {}
+        for index in blocks(batch):
+            for first in range(0, count, width):
+                group, key = (
+                    range(first, min(first + width, count)),
+                    (name, *index, first // width, 0),
+                )
+                tasks[key] = Task(key, run, *(TaskRef((layer.name, *index, i, 0)) for i in group))
+        layer, count = Layer.on(name, tasks, layer), -(-count // width)
+    return layer
 
 
 def _chunked_like(weights: da.Array, b: da.Array) -> da.Array:
@@ -120,12 +126,12 @@ def _from_chunks(*chunks: Array, shape: tuple[int, int], **options: Any) -> tupl
     return _stored(columnwise.whole(*chunks, **options), options["omit"])
 
 
-def _reduce(span: tuple[int, int], *chunks: Array, n: int, **how: Any) -> columnwise.Block:
+def reduce_block(span: tuple[int, int], *chunks: Array, n: int, **how: Any) -> columnwise.Block:
     _check(chunks, (span[1] - span[0], n), how["dtype"])
     return columnwise.reduce_rows(span[0], *chunks, **how)
 
 
-def _from_root(block: columnwise.Block, **options: Any) -> tuple[Any, ...]:
+def from_root(block: columnwise.Block, **options: Any) -> tuple[Any, ...]:
     return _stored(columnwise.from_block(block, **options), omit=True)
 
 

@@ -102,7 +102,7 @@ class Store(ABC):
         """Where each block of the batch starts, so that an error can say which matrix failed."""
         if not unknown_axes(self.layout.batch):
             return known_origins(self.layout.batch)
-        if gate.errors == "raise":
+        if gate.errors not in ("nan", "ignore"):
             return measured_origins(self.codes(gpu=False))
         return known_origins(tuple((0,) * len(axis) for axis in self.layout.batch))
 

@@ -21,7 +21,7 @@ class Gate:
     """How one result is handed to the user."""
 
     errors: str
-    """As users give it, "raise" or "nan", or "ignore" for the codes themselves."""
+    """As users give it, "raise" or "nan", or ``AS_NUMPY``, or "ignore" for the codes themselves."""
     cause: Cause
     """What a positive code means."""
     allow_singular: bool
@@ -86,7 +86,9 @@ def _screen(value: Array, info: Array, origin: tuple[int, ...], gate: Gate) -> A
     failed = xp.asarray(info < 0 if gate.allow_singular else info != 0)
     if not failed.any():
         return value
-    if gate.errors == "nan":
+    if gate.errors == errors.AS_NUMPY and (real := failed & xp.asarray(info > 0)).any():
+        failed = real
+    elif gate.errors != "raise":
         return value if _is_blank(value[failed]) else blanked(value, failed)
     failed, codes = move(failed, gpu=False), move(info, gpu=False)
     places = np.argwhere(failed)[: errors.LISTED_FAILURES] + np.array(origin, int)

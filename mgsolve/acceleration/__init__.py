@@ -1,0 +1,1 @@
+"""``accelerate``: code that is written for Dask or NumPy runs on mgsolve."""

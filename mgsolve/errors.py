@@ -25,10 +25,22 @@ The former may have a second line, with advice.
 
 
 class LinAlgError(np.linalg.LinAlgError):
-    """One or more matrices could not be factored or solved with.
+    """One or more matrices could not be factored or solved with. NumPy's error is its base class.
 
-    ``indices`` lists their positions in the whole batch as tuples (``()`` for a lone matrix), and
-    ``info`` is the int32 array of their codes. Both stop at the first 1,000 failures.
+    Attributes
+    ----------
+    indices : list of tuples
+        The positions of the first 1,000 failures in the whole batch. A lone matrix has ``()``.
+    info : int32 array
+        Their codes.
+
+    Examples
+    --------
+    >>> try:
+    ...     mg.inv([[[1.0]], [[0.0]]]).compute()
+    ... except mg.LinAlgError as error:
+    ...     print(error.indices, error.info)
+    [(1,)] [1]
     """
 
     def __init__(
@@ -42,7 +54,17 @@ class LinAlgError(np.linalg.LinAlgError):
 class DeviceError(RuntimeError):
     """CUDA or one of its libraries failed, or no GPU can be used.
 
-    ``call``, ``status`` and ``gpu`` are plain text, so the error unpickles without CUDA.
+    Attributes
+    ----------
+    call, status : str
+        What was tried, and what went wrong.
+    gpu : str or None
+        Where it happened. All three are plain text, so the error unpickles without CUDA.
+
+    Examples
+    --------
+    >>> print(mg.DeviceError("cudaMalloc", "out of memory"))
+    cudaMalloc failed: out of memory
     """
 
     def __init__(self, call: str, status: str, gpu: str | None = None) -> None:

@@ -79,9 +79,31 @@ class Plan:
 
 
 def explain(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
-    """The plan of ``operation(*args, **kwargs)``, as in ``explain(mg.LU, a)``.
+    """Say what a call would do, without computing anything.
 
-    ``operation`` is a factor class or a function of mgsolve. A call that would be refused raises.
+    Parameters
+    ----------
+    operation : a factor class or a function of mgsolve
+    *args, **kwargs
+        The arguments of the call.
+
+    Returns
+    -------
+    plan : Plan
+        It has the ``strategy``, ``tile_size``, ``task_count``, ``peak_bytes``, ``workers``,
+        ``device`` and ``emulation`` that were chosen, and prints as a table.
+
+    Raises
+    ------
+    TypeError
+        If ``operation`` factors nothing, or its matrix has an unknown number of rows.
+    ValueError
+        If the call itself would be refused.
+
+    Examples
+    --------
+    >>> mg.explain(mg.LU, da.ones((1000, 4, 4), chunks=(250, 4, 4))).strategy
+    'batched'
     """
     with watch() as layouts:
         result = operation(*args, **kwargs) if callable(operation) else None

@@ -91,8 +91,8 @@ def _by_name(
         for option in options.keys() & _RESHAPING:
             if option not in fixed or options.pop(option) != fixed[option]:
                 raise TypeError(
-                    f"mgsolve.xarray.{name} does not take {option}, which changes the dimensions of "
-                    f"the results; swap dims for a transpose, or use mg.{name} on the .data."
+                    f"mgsolve.xarray.{name} does not take {option}, which changes the dimensions "
+                    f"of the results; swap dims for a transpose, or use mg.{name} on the .data."
                 )
         if len(rest) > bool(along or k or name in ("eigh", "eigvalsh")):
             raise TypeError(f"mgsolve.xarray.{name} takes its options by name; name them.")
@@ -187,8 +187,8 @@ def _having(name: str, value: Any, *dims: Hashable) -> Any:
 def _vectors(b: Any, along: Hashable, result: Hashable) -> Any:
     if result in _having("b", b, along).dims:
         raise ValueError(
-            f"b has the dimension {result!r}, along which the result will lie; for several vectors, "
-            f'name theirs differently, as in b.rename({{{result!r}: "column"}}).'
+            f"b has the dimension {result!r}, along which the result will lie; for several "
+            f'vectors, name theirs differently, as in b.rename({{{result!r}: "column"}}).'
         )
     return b.drop_vars([result], errors="ignore")
 

@@ -50,6 +50,7 @@ def several(results):
 
 def test_every_function_is_listed():
     others = {"cluster", "devices", "explain", "ledger", "load", "local", "progress", "setup"}
+    others |= {"accelerate"}
     assert set(CALLS) == {name for name in mg.__all__ if name.islower()} - others
 
 

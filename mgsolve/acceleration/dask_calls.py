@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.layers import ArraySliceDep
 
-from mgsolve import least_squares, operands, products
+from mgsolve import checks, least_squares, operands, products
 from mgsolve.acceleration.served import serves
 from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import Array
@@ -39,7 +39,7 @@ def solve(a: Any, b: Any, sym_pos: bool | None = None, assume_a: str = "gen") ->
     if not serves(a, b):
         return NotImplemented
     if sym_pos is not None:
-        message = 'Dask has deprecated sym_pos; pass assume_a="pos" instead.'
+        message = 'The sym_pos keyword is deprecated in Dask; pass assume_a="pos" instead.'
         warnings.warn(message, FutureWarning, stacklevel=3)
     return _like(systems.solve(a, b, assume_a=assume_a, sym_pos=sym_pos, lower=True), b)
 
@@ -84,14 +84,25 @@ def sfqr(data: Any, name: str | None = None) -> Any:
 
 
 def tsqr(data: Any, compute_svd: bool = False, _max_vchunk_size: int | None = None) -> Any:
-    return svd(data, coerce_signs=False) if compute_svd else qr(data)
+    """Dask's gives a square Vh for a wide matrix too."""
+    if not serves(data, table=True) or data.ndim < 2:
+        return NotImplemented
+    if not compute_svd:
+        return qr(data)
+    return svd(data, coerce_signs=False, full_matrices=data.shape[-2] < data.shape[-1])
 
 
 def svd(a: Any, coerce_signs: bool = True, full_matrices: bool = False) -> Any:
-    """With ``coerce_signs`` each right singular vector has a sum that is not negative."""
-    if not serves(a, table=True):
+    """With ``coerce_signs`` each right singular vector has a sum that is not negative.
+
+    Dask takes NumPy's SVD for NumPy chunks, and that computes in double precision.
+    """
+    if not serves(a, table=True) or a.ndim < 2:
         return NotImplemented
-    u, s, vh = singular_values.svd(a, bool(full_matrices))
+    dtype = checks.working_dtype(a=a)
+    work = a if operands.holds_cupy(a) else operands.cast(a, np.result_type(dtype, float))
+    u, s, vh = singular_values.svd(work, bool(full_matrices))
+    u, s, vh = map(operands.cast, (u, s, vh), (dtype, np.finfo(dtype).dtype, dtype))
     u, vh = _chunked(u, a.chunks[-2], None), _chunked(vh, None, a.chunks[-1])
     if coerce_signs:
         signs = (2 * (vh.real.sum(-1) >= 0) - 1).astype(s.dtype)
@@ -122,7 +133,7 @@ def matmul(a: Any, b: Any) -> Any:
         return NotImplemented
     try:
         c = products.matmul(a, b)
-    except (ValueError, MemoryError):  # Dask has no limits, and has its own words for bad shapes.
+    except ValueError:  # Dask has no limits, and has its own words for bad shapes.
         return NotImplemented
     kept = [(x, axis) for x, axis in ((a, -2), (b, -1)) if x.ndim > 1]
     return _chunked(c, *(x.chunks[axis] if isinstance(x, da.Array) else None for x, axis in kept))

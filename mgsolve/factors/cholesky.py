@@ -22,11 +22,41 @@ from mgsolve.stores.base import Part
 
 
 class Cholesky(Solvable):
-    """a = L Lᴴ, for ``a`` of shape (..., n, n).
+    """The factor of a = L Lᴴ, which is made once and used many times.
 
-    Only the lower triangle of ``a`` is read, or with ``upper`` only the upper one; ``L`` is lower
-    either way. ``errors`` is "raise" or "nan". With ``precision="mixed"`` the factor is a cheap,
-    inexact one whose solves are refined to double precision; it has no ``L`` and no ``logdet``.
+    It is lazy. Call ``persist`` to keep it on the workers, or each result factors again.
+
+    Parameters
+    ----------
+    a : array of shape (..., n, n)
+        Hermitian positive definite matrices. Only their lower triangle is read.
+    upper : bool
+        Read only the upper triangle instead. ``L`` is lower either way.
+    jitter : "auto" or a sequence of float, optional
+        A matrix that fails is tried again with these amounts added to its diagonal, in turn. "auto"
+        starts from its mean diagonal times n · eps, and goes up in tenfold steps to √eps.
+    precision : {"full", "mixed"}
+        "mixed" makes a cheap, inexact factor whose solves are refined to double precision. That
+        factor has no ``L`` and no ``logdet``.
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Attributes
+    ----------
+    L : lazy array of shape (..., n, n)
+    jitter, info : lazy arrays of shape (...)
+        They hold what was added to each matrix's diagonal, and its code, which is 0 for success.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix is not positive definite, or holds NaN or inf.
+
+    Examples
+    --------
+    >>> factor = mg.Cholesky([[4, 2], [2, 10]]).persist()
+    >>> factor.solve([6, 12]).compute()
+    array([1., 1.])
     """
 
     _singular_is_sound = False
@@ -92,12 +122,12 @@ class Cholesky(Solvable):
         return self._solve(partial(safe_range.solve, solver=solver, power=1 / 2), b)
 
     def logdet(self) -> da.Array:
-        """log det a"""
+        """The logarithm of each determinant, of shape (...)."""
         self._require_full("logdet")
         return self._read("logdet", dispatch.logdet, (), self._real_dtype)
 
     def inv(self) -> da.Array:
-        """a⁻¹"""
+        """The inverse of a. To apply it to something, ``solve`` is faster and more accurate."""
         if edges := self._inverse_edges:
             reader = partial(inverse.of_cholesky, edges=edges)
             return self._read_columns("inv", reader, self._layout.columns)

@@ -20,10 +20,41 @@ from mgsolve.stores.base import Part
 
 
 class Eigh(Factor):
-    """a V = V diag(w), or with a positive definite ``b``, a V = b V diag(w) and Vᴴ b V = I.
+    """The eigenvalues w and eigenvectors V of Hermitian matrices, with a V = V diag(w).
 
-    Only the triangle ``UPLO`` is read. ``subset_by_index=(lo, hi)`` keeps the eigenvalues from the
-    lo-th smallest to the hi-th, both included. ``errors`` is "raise" or "nan".
+    They are lazy. Call ``persist`` to keep them on the workers, or each result factors again.
+
+    Parameters
+    ----------
+    a : array of shape (..., n, n)
+    UPLO : {"L", "U"}
+        The triangle that is read.
+    b : array of shape (..., n, n), optional
+        A positive definite matrix. Then a V = b V diag(w), and Vᴴ b V = I.
+    subset_by_index : (int, int), optional
+        Keep the eigenvalues from the first position to the second. Both are included, and the
+        smallest eigenvalue has position 0.
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Attributes
+    ----------
+    eigenvalues, eigenvectors : lazy arrays of shapes (..., n) and (..., n, n)
+        The eigenvalues ascend, and the eigenvectors are columns.
+    info : lazy array of shape (...)
+        Each matrix's code is 0 for success.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf, ``b`` is not positive definite, or the iteration does not
+        converge.
+
+    Examples
+    --------
+    >>> mg.Eigh([[5, 4], [4, 5]]).apply(np.sqrt).compute().round(12)
+    array([[2., 1.],
+           [1., 2.]])
     """
 
     _vectors = True

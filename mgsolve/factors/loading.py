@@ -12,13 +12,33 @@ _CLASSES: dict[str, Any] = {x.__name__: x for x in (Cholesky, LU, QR, Eigh, SVD)
 
 
 def load(store: Any, *, errors: str | None = None) -> Any:
-    """The factor that ``save`` wrote to ``store``, with its class and its ``info``.
+    """Open a factor that ``save`` wrote, without factoring again.
 
-    It is lazy, and is planned for the workers that there are now, which read its tiles themselves.
-    Call ``.persist()`` to read it only once. ``errors`` is by default what the factor had.
+    Parameters
+    ----------
+    store : path, URL or Zarr store
+        Every worker must be able to read it.
+    errors : {"raise", "nan"}, optional
+        By default it is what the saved factor had.
 
-    A store that is foreign, incomplete or of a newer version raises at once. A missing or damaged
-    chunk raises OSError when it is read.
+    Returns
+    -------
+    factor : Cholesky, LU, QR, Eigh or SVD
+        It is lazy, and is planned for the workers that there are now, which read its tiles
+        themselves. Call ``persist`` to read it only once.
+
+    Raises
+    ------
+    ValueError
+        If the store is foreign, incomplete or of a newer version.
+    OSError
+        If there is no store, or, when a result is computed, if a chunk is missing or damaged.
+
+    Examples
+    --------
+    >>> mg.Cholesky([[4, 2], [2, 10]]).save("factor.zarr")
+    >>> mg.load("factor.zarr").solve([6, 12]).compute()
+    array([1., 1.])
     """
     from mgsolve.stores import zarr_format
 

@@ -20,12 +20,37 @@ class SlogdetResult(NamedTuple):
 
 
 class LU(Solvable):
-    """P a = L U with partial pivoting, for ``a`` of shape (..., m, n).
+    """The factors of P a = L U with partial pivoting, which are made once and used many times.
 
-    A singular matrix has a positive ``info`` but is still factored: only ``solve`` and ``inv`` fail
-    for it. ``errors`` is "raise" or "nan". With ``precision="mixed"`` the factor of a square is a
-    cheap, inexact one whose solves are refined to double precision; it has no ``lu``, ``piv`` or
-    ``slogdet``.
+    They are lazy. Call ``persist`` to keep them on the workers, or each result factors again.
+
+    Parameters
+    ----------
+    a : array of shape (..., m, n)
+    precision : {"full", "mixed"}
+        "mixed" makes a cheap, inexact factor of a square, whose solves are refined to double
+        precision. That factor has no ``lu``, ``piv`` or ``slogdet``.
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Attributes
+    ----------
+    lu, piv : lazy arrays of shapes (..., m, n) and (..., min(m, n))
+        They are as ``scipy.linalg.lu_factor`` gives them.
+    info : lazy array of shape (...)
+        Each matrix's code is 0 for success, and positive if it is singular.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf. A singular matrix is factored, and fails only in ``solve`` and
+        ``inv``.
+
+    Examples
+    --------
+    >>> factor = mg.LU([[0, 2], [4, 0]]).persist()
+    >>> factor.solve([2, 8]).compute()
+    array([2., 1.])
     """
 
     _singular_is_sound = True
@@ -66,7 +91,7 @@ class LU(Solvable):
         )
 
     def inv(self) -> da.Array:
-        """a⁻¹"""
+        """The inverse of a. To apply it to something, ``solve`` is faster and more accurate."""
         self._require_square()
         if edges := self._inverse_edges:
             reader = partial(inverse.transposed_of_lu, edges=edges)

@@ -17,10 +17,33 @@ from mgsolve.stores.base import Part, Sweep
 
 
 class QR(Factor):
-    """a = Q R by Householder reflections, for ``a`` of shape (..., m, n).
+    """The factors of a = Q R by Householder reflections, which are made once and used many times.
 
-    Any finite matrix has a QR factorization, so ``info`` is 0 or NOT_FINITE. ``errors`` is "raise"
-    or "nan".
+    They are lazy. Call ``persist`` to keep them on the workers, or each result factors again.
+
+    Parameters
+    ----------
+    a : array of shape (..., m, n)
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Attributes
+    ----------
+    R : lazy array of shape (..., min(m, n), n)
+        Q is formed only if you call the method ``Q``.
+    info : lazy array of shape (...)
+        Each matrix's code is 0 or NOT_FINITE, because every finite matrix has these factors.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf. ``solve`` also fails if R has a zero on its diagonal.
+
+    Examples
+    --------
+    >>> factor = mg.QR([[1, 0], [1, 1], [1, 2]]).persist()
+    >>> factor.solve([1, 3, 5]).compute().round(12)
+    array([1., 2.])
     """
 
     _method = methods.householder_qr()

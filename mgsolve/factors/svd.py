@@ -20,10 +20,36 @@ from mgsolve.stores.base import Part, Sweep
 
 
 class SVD(Factor):
-    """a = U diag(S) Vh, for ``a`` of shape (..., m, n).
+    """The factors of a = U diag(S) Vh, which are made once and used many times.
 
-    U and Vh have min(m, n) columns and rows, or with ``full_matrices`` are square. A ``hermitian``
-    matrix is read from its lower triangle. ``errors`` is "raise" or "nan".
+    They are lazy. Call ``persist`` to keep them on the workers, or each result factors again.
+
+    Parameters
+    ----------
+    a : array of shape (..., m, n)
+    full_matrices : bool
+        Make U and Vh square. Otherwise they have k = min(m, n) columns and rows.
+    hermitian : bool
+        ``a`` is Hermitian, and only its lower triangle is read.
+    errors : {"raise", "nan"}
+        Whether a matrix that fails raises when its result is computed, or gives NaN.
+
+    Attributes
+    ----------
+    U, S, Vh : lazy arrays of shapes (..., m, k), (..., k) and (..., k, n)
+    info : lazy array of shape (...)
+        Each matrix's code is 0 for success.
+
+    Raises
+    ------
+    LinAlgError
+        If a matrix holds NaN or inf, or the iteration does not converge.
+
+    Examples
+    --------
+    >>> factor = mg.SVD([[1, 1], [1, 1]]).persist()
+    >>> int(factor.rank()), factor.solve([2, 2]).compute().round(12)
+    (1, array([1., 1.]))
     """
 
     _vectors = True
@@ -46,6 +72,7 @@ class SVD(Factor):
 
     @property
     def U(self) -> da.Array:
+        """The left singular vectors, as columns."""
         return operands.transposed(self._short(), conjugate=True) if self._wide else self._long()
 
     @property
@@ -55,6 +82,7 @@ class SVD(Factor):
 
     @property
     def Vh(self) -> da.Array:
+        """The right singular vectors, conjugated, as rows."""
         return operands.transposed(self._long(), conjugate=True) if self._wide else self._short()
 
     def solve(self, b: Any, rcond: float | None = None) -> da.Array:

@@ -47,11 +47,34 @@ def _unpin(cluster: Any) -> None:
 
 
 def cluster(**options: Any) -> Client:
-    """Start a cluster on this machine, bound to loopback, and return a client that owns it.
+    """Start a cluster on this machine, bound to loopback.
 
     It is a ``LocalCUDACluster`` with a two-thread worker for each GPU. With no GPU, or with
-    ``mgsolve.device`` set to "cpu", it is a ``LocalCluster`` with a one-thread worker a core.
-    ``options`` go to that class; those that only concern GPUs are dropped for the second.
+    ``mgsolve.device`` set to "cpu", it is a ``LocalCluster`` with a one-thread worker per core.
+
+    Parameters
+    ----------
+    **options
+        They go to the cluster's class. Those that concern only GPUs are dropped for CPU workers.
+
+    Returns
+    -------
+    client : distributed.Client
+        Closing it closes the cluster too.
+
+    Raises
+    ------
+    ValueError
+        If more GPU workers are asked for than there are GPUs, or ``asynchronous`` is set.
+    DeviceError
+        If a GPU is to be used, but it or a package that it needs is missing.
+
+    Examples
+    --------
+    >>> with mg.cluster(n_workers=1) as client:
+    ...     x = mg.solve([[2, 0], [0, 4]], [2, 2]).compute()
+    >>> x
+    array([1. , 0.5])
     """
     if options.get("asynchronous"):
         raise ValueError(
@@ -78,12 +101,32 @@ def cluster(**options: Any) -> Client:
 
 
 def setup(client: Client) -> Any:
-    """Install mgsolve's plugins on the scheduler and on all workers, later ones too.
+    """Ready a cluster that you started yourself, by installing mgsolve's plugins on it.
 
-    mgsolve must be installed on the scheduler and the workers. Await it for an asynchronous client.
-    It warns if several workers compute on one GPU. If a private part of Dask, dask-cuda or UCXX
-    that mgsolve relies on is missing, it names that in a warning, or in a ``RuntimeError`` if the
-    GPU's memory limit or the plugins cannot do without it.
+    Workers that join later get them too. It warns if several workers compute on one GPU.
+
+    Parameters
+    ----------
+    client : distributed.Client
+        mgsolve must be installed on its scheduler and its workers.
+
+    Returns
+    -------
+    None, or for an asynchronous client something to await
+
+    Raises
+    ------
+    RuntimeError
+        If the plugins or the GPU's memory limit need a private part of Dask, dask-cuda or UCXX
+        that is missing. If mgsolve can do without that part, there is only a warning.
+
+    Examples
+    --------
+    >>> from distributed import Client
+    >>> with Client(processes=False, dashboard_address=None) as client:
+    ...     mg.setup(client)
+    ...     mg.ledger(client)
+    []
     """
     if not isinstance(client, Client):
         raise TypeError(

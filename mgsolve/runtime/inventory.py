@@ -47,10 +47,25 @@ class DeviceTable(list[WorkerDevice]):
 
 
 def devices(client: Client | None = None) -> Any:
-    """Each worker's GPU, on ``client`` or the current one; with neither, this process's GPUs.
+    """List each worker's GPU, and say whether it can compute.
 
-    A kernel is compiled and run on each, which initializes CUDA there but leaves no context. Await
-    it for an asynchronous client.
+    A kernel is compiled and run on each GPU, which initializes CUDA there but leaves no context.
+
+    Parameters
+    ----------
+    client : distributed.Client, optional
+        The default is the current one. With none, this process's GPUs are listed.
+
+    Returns
+    -------
+    devices : list, or for an asynchronous client something to await
+        Each entry has a ``worker``, its ``gpu`` or None, and a ``problem`` or None. A GPU that is
+        missing or broken raises nothing: ``problem`` says what is wrong.
+
+    Examples
+    --------
+    >>> mg.devices()[0].worker
+    'local'
     """
     client = client or current_client()
     if client is None:

@@ -28,10 +28,28 @@ class _Survey(NamedTuple):
 
 
 def progress(job: Any) -> Any:
-    """Persist ``job``, show its progress until it is over, and return it persisted.
+    """Persist a job on the current cluster, and show its progress until it is over.
 
-    ``job`` is a factor, a Dask array, or a tuple of them. An error shows as "failed", and is raised
-    when the result is computed.
+    Parameters
+    ----------
+    job : a factor, a Dask array, or a tuple of them
+
+    Returns
+    -------
+    job
+        It is now persisted. An error shows as "failed", and is raised when the result is computed.
+
+    Raises
+    ------
+    ValueError
+        If there is no synchronous client.
+    TypeError
+        If ``job`` is not lazy.
+
+    Examples
+    --------
+    >>> with mg.cluster(n_workers=1):  # doctest: +SKIP
+    ...     factor = mg.progress(mg.LU(da.random.random((3000, 3000), chunks=1000)))
     """
     client = current_client()
     if client is None or client.asynchronous:

@@ -35,9 +35,29 @@ class Entry:
 
 
 def ledger(client: Client | None = None) -> Any:
-    """The latest blocked factorizations on ``client`` or the current one, oldest first.
+    """List the latest blocked factorizations of a cluster, oldest first.
 
-    Await it for an asynchronous client.
+    Parameters
+    ----------
+    client : distributed.Client, optional
+        The default is the current one.
+
+    Returns
+    -------
+    entries : list, or for an asynchronous client something to await
+        Each has a ``name``, its number of ``tasks`` and of those ``done``, and its ``flops``,
+        ``seconds``, ``flop_rate``, ``bytes_moved`` and ``failures``.
+
+    Raises
+    ------
+    ValueError
+        If there is no cluster, or ``mg.setup`` has not been called on it.
+
+    Examples
+    --------
+    >>> with mg.cluster(n_workers=1):
+    ...     mg.ledger()
+    []
     """
     client = client or current_client()
     if not isinstance(client, Client):

@@ -29,10 +29,33 @@ _spares: defaultdict[int, list[Context]] = defaultdict(list)
 class Context:
     """The CUDA resources with which one thread computes.
 
-    ``Context.current()`` is the calling thread's. ``with Context(stream=s):`` overrides it, on a
-    borrowed stream: a CuPy stream, or any object with ``__cuda_stream__``. Handles are integers for
-    ``nvmath.bindings``, made on first use and tied to the stream. A Context serves one thread at a
-    time.
+    ``Context.current()`` is the calling thread's, and ``with Context(...):`` overrides it. A
+    Context serves one thread at a time.
+
+    Parameters
+    ----------
+    stream : a CuPy stream, or any object with ``__cuda_stream__``, optional
+        The Context borrows it. By default it makes a stream of its own.
+
+    Attributes
+    ----------
+    stream, device
+    cublas, cublaslt, cusolver, cusolver_params, cusparse : int
+        These handles for ``nvmath.bindings`` are made on first use, and tied to the stream.
+
+    Raises
+    ------
+    DeviceError
+        If no GPU can be used.
+
+    Examples
+    --------
+    >>> import cupy
+    >>> with mg.Context(stream=cupy.cuda.Stream()) as context:
+    ...     L, info = mg.local.cholesky(cupy.eye(2))
+    ...     context.synchronize()
+    >>> int(info)
+    0
     """
 
     def __init__(self, stream: Any = None) -> None:

@@ -91,8 +91,9 @@ def test_a_large_matrix_of_low_rank(cupy, dtype):
     assert mg.matrix_rank(a).compute() == 70
 
 
-@pytest.mark.parametrize("n", [9000, 14_000, 19_000])
-def test_a_lone_gpu_takes_a_quick_job_as_one_tile_if_it_has_room(planned_for, n):
+@pytest.mark.parametrize(("n", "kept"), [(9000, 4096), (14_000, 4096), (19_000, 8192)])
+def test_a_lone_gpu_takes_a_quick_job_as_one_tile_if_it_has_room(planned_for, n, kept):
+    """A factor that is kept has tiles all the same, and wider ones where it is emulated."""
     a, b = da.empty((n, n), chunks=4096), da.empty(n)
 
     def tile_sizes(workers):
@@ -100,6 +101,6 @@ def test_a_lone_gpu_takes_a_quick_job_as_one_tile_if_it_has_room(planned_for, n)
         plans = (mg.explain(mg.solve, a, b, assume_a=kind) for kind in ("gen", "pos"))
         return [x.tile_size for x in (*plans, mg.explain(mg.Cholesky, a))]
 
-    assert tile_sizes(H100) == [n, n, 4096]
+    assert tile_sizes(H100) == [n, n, kept]
     assert max(tile_sizes(replace(H100, memory=5 * a.nbytes, resident=4 * a.nbytes))) < n
     assert max(tile_sizes(replace(H100, compute_capability=(8, 9)))) < n

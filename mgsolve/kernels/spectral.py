@@ -56,6 +56,8 @@ def geev(a: Array, *, vectors: bool) -> tuple[Array, Array, Array]:
         scale = _normalize(work := backend.copy(a), info)
         w, v = backend.geev(work, info, vectors)
         w = backend.lascl(w, 1 / scale[..., None])
+        if vectors and a.dtype.kind == "f" and isinstance(w, np.ndarray):
+            _keep_pairs(w, v)
     else:
         order, kind = a.shape[-1] * vectors, a.dtype.char.upper()
         w, v = (
@@ -63,6 +65,15 @@ def geev(a: Array, *, vectors: bool) -> tuple[Array, Array, Array]:
             backend.empty((*info.shape, order, order), kind),
         )
     return v, w, info
+
+
+def _keep_pairs(w: np.ndarray, v: np.ndarray) -> None:
+    """Round away from zero the imaginary parts that underflowed, so that a pair stays complex.
+
+    NumPy works in double precision, where it finds pairs that are far too small for single.
+    """
+    lost = (w.imag == 0) & v.imag.any(-2)
+    w.imag[lost] = np.where(lost.cumsum(-1) % 2, 1, -1)[lost] * np.finfo(w.dtype).smallest_subnormal
 
 
 @kernel(outputs=5)

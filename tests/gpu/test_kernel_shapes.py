@@ -38,3 +38,14 @@ def test_each_kind_of_update(cupy, dtype):
     a, v = positive((290, 290), dtype) / 290, gaussian((290, 5), dtype)
     lower = host(mg.Cholesky(cupy.asarray(a)).update(v).L)
     assert_allclose(lower @ adjoint(lower), a + v @ adjoint(v), atol=1000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(4, "d"), (19, "F"), (64, "d")])
+def test_each_kind_of_jitter(cupy, n, dtype):
+    a = positive((70, n, n), dtype) / n
+    a[::23] = np.ones((n, n)) - np.eye(n) / 100
+    f = mg.Cholesky(cupy.asarray(a), jitter=[0.001, 0.1]).persist()
+    lower, added = host(f.L), host(f.jitter)
+    assert_allclose(added, 0.1 * (np.arange(70) % 23 == 0))
+    wanted = a + added[:, None, None] * np.eye(n)
+    assert_allclose(lower @ adjoint(lower), wanted, atol=1000 * np.finfo(dtype).eps)

@@ -38,24 +38,22 @@ def stacks(axis):
 
 
 def one_matrix(axis):
-    head, rows = table("One large matrix")
-    (shares,) = (row[1:] for row in rows if row[0] == "share of cuSOLVER's rate")
-    mixed = table("Mixed precision")[1]
+    large, mixed = table("One large matrix")[1], table("Mixed precision")[1]
     groups = {
-        "factorization in float64": dict(zip(head[1:], shares, strict=True)),
+        "at full precision": {f"{row[0]}, {row[1]}": row[4] for row in large},
         "solve in mixed precision, by condition": {row[0]: row[3] for row in mixed},
     }
     for label, cells in groups.items():
         bars = axis.barh(list(cells), list(map(ratio, cells.values())), label=label)
         axis.bar_label(bars, fmt="%.2f", padding=-28, color="white")
     axis.axvline(1, color="black", linewidth=0.8, zorder=0)
-    axis.set(title="One large matrix, through Dask", xlabel="times as fast as cuSOLVER in float64")
+    axis.set(title="One large matrix, through Dask", xlabel="times as fast as NVIDIA's library")
     axis.invert_yaxis()
     axis.legend(loc="lower right", fontsize="small")
 
 
 def main():
-    figure = Figure(figsize=(12, 4.8), layout="constrained")
+    figure = Figure(figsize=(13, 6), layout="constrained")
     for draw, axis in zip((stacks, one_matrix), figure.subplots(1, 2), strict=True):
         draw(axis)
     figure.suptitle("mgsolve on one H100 or H200")

@@ -1,4 +1,4 @@
-"""The examples in the README and the manual run as they stand, and their links lead somewhere."""
+"""The manual's examples run as they stand, its links lead somewhere, and its figures agree."""
 
 import re
 
@@ -14,6 +14,12 @@ PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.gl
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", PAGES[page], re.S)
+
+
+def sections(page):
+    """The text from each heading to the next, by the heading's anchor."""
+    parts = re.findall(r"^#+ ([^\n]*)(.*?)(?=^#+ |\Z)", PAGES[page], re.M | re.S)
+    return {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-"): text for h, text in parts}
 
 
 def run(code):
@@ -56,5 +62,19 @@ def test_links(page):
         target = (page.parent / path).resolve() if path else page
         assert target.is_file(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", PAGES[target].lower(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+            assert anchor in sections(target)
+
+
+def figures(text):
+    """The numbers in a text, without those in names such as H100 and in the targets of links."""
+    return set(re.findall(r"(?<![\w.])\d+(?:[.,]\d+)*", re.sub(r"\]\(.*?\)", "", text)))
+
+
+def test_each_figure_in_the_readme_is_in_the_section_that_it_links_to():
+    readme, measured = sections(ROOT / "README.md"), sections(ROOT / "docs/performance.md")
+    claims = re.split(r"\n(?=[\n|-])", readme["speed"] + readme["limits"])
+    claims = [claim for claim in claims if figures(re.sub(r"CUDA \d+", "", claim))]
+    assert len(claims) > 10
+    for claim in claims:
+        (anchor,) = re.findall(r"performance.md#([\w-]+)", claim)
+        assert figures(claim) <= figures(measured[anchor]), claim

@@ -39,13 +39,23 @@ def timed(call):
     return time.perf_counter() - start, result
 
 
-def median_time(client, keep, call, repeats=REPEATS, warm_ups=1):
-    """The median seconds from the call to its persisted result, and the last run's result."""
+def median_time(client, keep, call, repeats=REPEATS, warm_ups=1, synchronize=False):
+    """The median seconds from the call to its persisted result, and the last run's result.
+
+    Dask's own tasks end before their GPU work does. With ``synchronize`` the time includes it.
+    """
+
+    def finished():
+        result = resident(call())
+        if synchronize:
+            client.run(_synchronize)
+        return result
+
     seconds = []
     for _ in range(warm_ups + repeats):
         result = None
         settle(client, keep)
-        taken, result = timed(lambda: resident(call()))
+        taken, result = timed(finished)
         seconds.append(taken)
     return statistics.median(seconds[warm_ups:]), result
 
@@ -70,6 +80,12 @@ def _pending(wanted, dask_scheduler):
     return any(
         task.state != "released" for key, task in dask_scheduler.tasks.items() if key not in wanted
     )
+
+
+def _synchronize():
+    import cupy
+
+    cupy.cuda.Device().synchronize()
 
 
 def _empty_pool():

@@ -24,7 +24,7 @@ def square(n):
 
 
 def _add_identity(block, block_id):
-    return block + np.eye(len(block), like=block) if block_id[0] == block_id[1] else block
+    return block + np.diag(np.ones_like(block[0])) if block_id[0] == block_id[1] else block
 
 
 def definite(n):
@@ -56,7 +56,9 @@ def compare(client, name, n, repeats):
     given = resident(make(n))
 
     def run():
-        seconds, results = median_time(client, given, lambda: job(*given), repeats)
+        seconds, results = median_time(
+            client, given, lambda: job(*given), repeats, synchronize=True
+        )
         return seconds, results[0].sum(axis=1).compute()
 
     plain, expected = run()

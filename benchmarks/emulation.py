@@ -53,7 +53,8 @@ def report(client, job, options):
         ratio = f", {peer / seconds:.2f}x" if peer else ""
         line += f" {used} {seconds:.3f} s{ratio}, peak {peak:.2f};"
     if name == "matmul" and options.dask:
-        line += f" dask.array {through_dask(client, lambda a: a @ a, a, options.repeats)[0]:.3f} s"
+        seconds = median_time(client, a, lambda: a @ a, options.repeats, synchronize=True)[0]
+        line += f" dask.array {seconds:.3f} s"
     print(line, flush=True)
 
 

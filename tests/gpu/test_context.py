@@ -149,6 +149,7 @@ def test_a_block_that_a_task_dropped_is_not_overwritten_while_it_is_read(cupy):
 
     for _ in range(2):  # The first round compiles, which takes longer than the GPU is kept busy.
         pool.free_all_blocks()
+        pool.malloc(4096)  # The small arrays take this free block, and do not split the large one.
         assert select("gpu").run(work, wait=True)[0].all()
 
 

@@ -1,5 +1,7 @@
 """Factorizations, solves and products that are emulated in int8, beside the native ones."""
 
+import gc
+import weakref
 from unittest import mock
 
 import dask
@@ -207,6 +209,25 @@ def test_a_panel_is_split_once_for_all_of_its_updates(monkeypatch):
     with tiles(32), emulating(32):
         mg.LU(gaussian((256, 256))).persist()
     assert 0.9 * 7 * 32 * 256 <= sum(entries) <= 7 * 32 * 256
+
+
+@pytest.mark.parametrize("call", [mg.Cholesky, mg.LU, mg.QR, lambda a: mg.matmul(a, a)])
+def test_residues_go_after_their_last_product_without_the_garbage_collector(monkeypatch, call):
+    def split(*arguments, split=HOST.int8.split):
+        made.append(weakref.ref(residues := split(*arguments)))
+        held.append(sum(x() is not None for x in made))
+        return residues
+
+    made, held = [], []
+    monkeypatch.setattr(HOST.int8, "split", split)
+    gc.disable()
+    try:
+        with tiles(32), emulating(32):
+            call(positive((256, 256))).persist()
+        assert all(x() is None for x in made)
+    finally:
+        gc.enable()
+    assert max(held) < len(made) / 3
 
 
 @pytest.mark.parametrize("depth", [1, 2, 4, 8])

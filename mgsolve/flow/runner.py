@@ -133,16 +133,17 @@ def _side_by_side(backend: Backend, program: Program, inputs: tuple[Any, ...]) -
 def _with_own_sharing(calls: list[Call]) -> dict[int, dict[str, Any]]:
     """Each call's options, with a Shared for this run that lasts until its last call is made."""
     own: defaultdict[Shared, Shared] = defaultdict(Shared)
-
-    def renewed(value: Any) -> Any:
-        return tuple(map(renewed, value)) if type(value) is tuple else value and own[value]
-
     return {
-        i: x.options | {"shared": renewed(x.options["shared"])}
+        i: x.options | {"shared": _renewed(x.options["shared"], own)}
         if "shared" in x.options
         else x.options
         for i, x in enumerate(calls)
     }
+
+
+def _renewed(value: Any, own: dict[Shared, Shared]) -> Any:
+    # As a closure this would be in a cycle with itself, and keep all residues until a collection.
+    return tuple(_renewed(x, own) for x in value) if type(value) is tuple else value and own[value]
 
 
 class _Run:

@@ -131,7 +131,7 @@ def compare(routine, a, b):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--n", type=int, default=20480)
+    parser.add_argument("--n", type=int, default=24576, help="QR is emulated from 22,000")
     parser.add_argument("--only", nargs="+", default=[""], help="words in the names of cases")
     options = parser.parse_args()
     dask.config.set(scheduler="synchronous")

@@ -14,7 +14,7 @@ from mgsolve import checks, settings
 from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import on_gpu
 from mgsolve.capacity import current_client
-from mgsolve.flow import views
+from mgsolve.flow import rechunk, views
 from mgsolve.flow.arrays import Chunks, require_task_graphs
 from mgsolve.flow.budget import LARGER_CHUNKS, admit_tasks
 from mgsolve.flow.containers import in_memory, members, unwrapped
@@ -133,6 +133,16 @@ def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
     admit_tasks(piece_count(array.chunks, chunks), _FEWER_CUTS)
     # Dask's other method, peer to peer, does not take CuPy chunks.
     return array.rechunk(changes, method="tasks")
+
+
+def rechunked_result(array: da.Array, chunks: Chunks, alone: bool) -> da.Array:
+    """A quicker ``rechunked`` for mgsolve's own results. With ``alone``, there is one worker."""
+    core = (*array.chunks[-2:], *chunks[-2:])
+    plain = array.dtype.kind in "fc" and all(size > 0 for axis in core for size in axis)
+    if not (plain and array.ndim > 1 and array.chunks[:-2] == chunks[:-2] and core[:2] != core[2:]):
+        return rechunked(array, chunks)
+    admit_tasks(piece_count(array.chunks, chunks), _FEWER_CUTS)
+    return rechunk.of_matrices(array, chunks, alone)
 
 
 def lazy(name: str, value: Any, to_gpu: bool = False) -> da.Array:

@@ -27,7 +27,7 @@ from mgsolve.flow.trees import flatten, map_leaves
 from mgsolve.kernels.broadcast import batch_shape, load_rhs
 from mgsolve.kernels.cuts import stack
 from mgsolve.kernels.tiles import load, view_or_load
-from mgsolve.operands import column_chunks, rechunked
+from mgsolve.operands import column_chunks, rechunked, rechunked_result
 from mgsolve.plan import grouping, limits
 from mgsolve.plan.grids import evened, most
 from mgsolve.plan.layout import Layout
@@ -99,7 +99,7 @@ class BlockedStore(Store):
             }
             writer.write_chunks(chunks, self.layout.weight(index))
         layer = Layer.on(writer.name, writer.tasks, *inputs)
-        return _result(layer, (*self.layout.batch, *core), gate)
+        return self._result(layer, (*self.layout.batch, *core), gate)
 
     def solve(self, sweep: Sweep, b: da.Array, gate: Gate) -> da.Array:
         vector, rows = b.ndim == 1, (sweep.given, sweep.solved)
@@ -138,7 +138,11 @@ class BlockedStore(Store):
             }
             writer.write_chunks(chunks, self.layout.weight(ours))
         layer = Layer.on(name, writer.tasks, *inputs, Layer.of(b))
-        return _result(layer, solution[:-1] if vector else solution, gate)
+        return self._result(layer, solution[:-1] if vector else solution, gate)
+
+    def _result(self, layer: Layer, chunks: Chunks, gate: Gate) -> da.Array:
+        array, alone = layer.array(chunks, gate.dtype, gate.gpu), self.layout.capacity.workers == 1
+        return rechunked_result(array, tuple(map(evened, chunks)), alone)
 
     def _schedule(self, batch: Chunks, gate: Gate) -> Schedule:
         own = self.layout.dtype
@@ -174,10 +178,6 @@ def solve_once(
     limits.warn_of_slow_links(layout)
     layer = Layer.on(name, writer.tasks, Layer.of(a), Layer.of(b))
     return layer.array(tuple((size,) for size in b.shape), gate.dtype, gate.gpu)
-
-
-def _result(layer: Layer, chunks: Chunks, gate: Gate) -> da.Array:
-    return rechunked(layer.array(chunks, gate.dtype, gate.gpu), tuple(map(evened, chunks)))
 
 
 @contextmanager

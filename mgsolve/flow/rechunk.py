@@ -1,0 +1,92 @@
+"""Give the tiles of a result other chunks, with one task for each new chunk.
+
+Dask's own ``rechunk`` takes two or three tasks for each, and on a GPU it turns column-major tiles
+into row-major ones with a slow kernel.
+"""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import dask.array as da
+from dask.highlevelgraph import MaterializedLayer
+from dask.task_spec import Alias, Task, TaskRef
+
+from mgsolve.backends import backend_of, with_second_chance
+from mgsolve.backends.protocol import Array
+from mgsolve.flow.arrays import Chunks, Layer, blocks, layer_name
+from mgsolve.flow.execute import adopt
+from mgsolve.flow.retile import edges, overlaps
+
+_Span = tuple[int, int, int, int]
+
+
+class _Rechunked(MaterializedLayer):
+    """It knows the name and the chunks of its source, so that a second rechunk can skip it."""
+
+    source: tuple[str, Chunks]
+
+
+def of_matrices(array: da.Array, chunks: Chunks, alone: bool) -> da.Array:
+    """A floating-point ``array`` in ``chunks``, which differ only along the last two axes.
+
+    Those have known sizes, and no empty chunk. Unless one worker is ``alone``, a piece that is
+    joined to others is first cut out where it lies, so that the rest of its chunk is not sent.
+    """
+    top = array.dask.layers.get(array.name)
+    source, old = top.source if isinstance(top, _Rechunked) else (array.name, array.chunks)
+    name, tasks = layer_name("rechunk", source, chunks, alone), dict[Any, Any]()
+    rows, columns = (
+        [list(overlaps(edges(before), *span)) for span in itertools.pairwise(edges(after))]
+        for before, after in zip(old[-2:], chunks[-2:], strict=True)
+    )
+    for *batch, i, j in blocks(chunks):
+        key: Any = (name, *batch, i, j)
+        pairs, keys, cuts = list(itertools.product(rows[i], columns[j])), [], []
+        for down, across in pairs:
+            own: Any = (source, *batch, down.part, across.part)
+            cut = (*down.in_part, *across.in_part)
+            whole = cut == (0, old[-2][down.part], 0, old[-1][across.part])
+            if not (whole or alone or len(pairs) == 1):
+                piece, span = (f"piece-{name}", len(tasks)), _from_zero(cut)
+                tasks[piece] = Task(piece, partial(_joined, [cut], [span]), TaskRef(own))
+                own, cut = piece, span
+            keys.append(own)
+            cuts.append(cut)
+        if len(pairs) == 1 and whole:
+            tasks[key] = Alias(key, own)
+        else:
+            spans = [(*down.in_range, *across.in_range) for down, across in pairs]
+            tasks[key] = Task(key, partial(_joined, cuts, spans), *map(TaskRef, keys))
+    layer = _Rechunked(tasks)
+    layer.source = source, old
+    graph = Layer.on(name, layer, Layer(source, array.dask)).graph
+    return da.Array(graph, name, chunks, meta=array._meta)
+
+
+def _from_zero(span: _Span) -> _Span:
+    top, bottom, left, right = span
+    return 0, bottom - top, 0, right - left
+
+
+def _within(a: Array, span: _Span) -> Array:
+    top, bottom, left, right = span
+    return a[..., top:bottom, left:right]
+
+
+def _joined(cuts: list[_Span], spans: list[_Span], *chunks: Array) -> Array:
+    """Copy the part ``cuts[k]`` of each chunk to ``spans[k]``, in the first chunk's layout."""
+    backend, first = backend_of(chunks[0]), chunks[0]
+    (_, m, _, n), row_major = spans[-1], first.flags.c_contiguous
+
+    def turned(a: Array) -> Array:
+        return a.swapaxes(-1, -2) if row_major else a
+
+    def join() -> Array:
+        shape = (n, m) if row_major else (m, n)
+        out = turned(backend.empty((*first.shape[:-2], *shape), first.dtype))
+        for chunk, cut, span in zip(adopt(backend, chunks), cuts, spans, strict=True):
+            backend.copy(turned(_within(chunk, cut)), out=turned(_within(out, span)))
+        return out
+
+    return with_second_chance(backend, lambda: backend.run(join, wait=True))

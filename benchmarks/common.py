@@ -95,6 +95,37 @@ def _empty_pool():
     cupy.get_default_memory_pool().free_all_blocks()
 
 
+def peak_in_use(client, keep, call):
+    """The most bytes that arrays take at once during the call, beyond those that it is given."""
+    settle(client, keep)
+    client.run(_watch_allocations)
+    resident(call())
+    return max(client.run(_stop_watching).values())
+
+
+def _watch_allocations(dask_worker):
+    import cupy
+
+    allocate, used = cupy.cuda.get_allocator(), cupy.get_default_memory_pool().used_bytes
+    seen = [used()]
+    dask_worker.watched = allocate, seen
+
+    def watched(nbytes):
+        block = allocate(nbytes)
+        seen.append(used())
+        return block
+
+    cupy.cuda.set_allocator(watched)
+
+
+def _stop_watching(dask_worker):
+    import cupy
+
+    allocate, seen = dask_worker.watched
+    cupy.cuda.set_allocator(allocate)
+    return max(seen) - seen[0]
+
+
 class PeakMemory:
     """The card's highest use within a block, over its use at the start, sampled through NVML."""
 

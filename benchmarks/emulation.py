@@ -11,7 +11,7 @@ import dask.array as da
 
 import mgsolve as mg
 from benchmarks.blocked import direct, matrix
-from benchmarks.common import PeakMemory, median_time, one_worker, resident, settle
+from benchmarks.common import PeakMemory, median_time, one_worker, peak_in_use, resident, settle
 
 # The kind of matrix, and the call. The first four have a peer in the libraries.
 CALLS = {
@@ -30,11 +30,12 @@ JOBS += "qr:32768", "matmul:32768", "cholesky:32768:complex128", "cholesky:49152
 
 
 def through_dask(client, call, a, repeats):
-    """The seconds, and the card's peak beyond the input as a multiple of it."""
+    """The seconds, and the peaks of the arrays and of the card, as multiples of the input."""
     settle(client, a, empty_pool=True)
     with PeakMemory(mg.devices(client)[0].gpu.uuid, interval=0.5) as peak:
-        seconds, _ = median_time(client, a, lambda: call(a), repeats)
-    return seconds, peak.bytes / a.nbytes
+        in_use = peak_in_use(client, a, lambda: call(a))  # This run is also the warm-up.
+        seconds, _ = median_time(client, a, lambda: call(a), repeats, warm_ups=0)
+    return seconds, in_use / a.nbytes, peak.bytes / a.nbytes
 
 
 def report(client, job, options):
@@ -48,10 +49,11 @@ def report(client, job, options):
     line = f"{name} {n} {dtype}:" + (f" library {peer:.3f} s;" if peer else "")
     for setting in options.settings:
         with dask.config.set({"mgsolve.emulation": setting}):
-            used = "emulated" if mg.explain(call, a).emulation else "native"
-            seconds, peak = through_dask(client, call, a, options.repeats)
+            plan = mg.explain(call, a)
+            seconds, in_use, card = through_dask(client, call, a, options.repeats)
         ratio = f", {peer / seconds:.2f}x" if peer else ""
-        line += f" {used} {seconds:.3f} s{ratio}, peak {peak:.2f};"
+        line += f" {'emulated' if plan.emulation else 'native'} {seconds:.3f} s{ratio}, memory"
+        line += f" planned {plan.peak_bytes / a.nbytes:.2f}, in use {in_use:.2f}, card {card:.2f};"
     if name == "matmul" and options.dask:
         seconds = median_time(client, a, lambda: a @ a, options.repeats, synchronize=True)[0]
         line += f" dask.array {seconds:.3f} s"

@@ -38,6 +38,8 @@ def _register() -> None:
 def _to_device_frames(x: Array) -> tuple[Header, list[Any]]:
     import cupy
 
+    # Dask's own tasks leave work on the default stream, and a spill may come on another one.
+    cupy.cuda.Stream.null.synchronize()
     if not _is_dense(x):
         x = x.copy()
     # The transport reads the bytes without regard to any stream.

@@ -153,6 +153,17 @@ def test_a_block_that_a_task_dropped_is_not_overwritten_while_it_is_read(cupy):
         assert select("gpu").run(work, wait=True)[0].all()
 
 
+def test_a_result_is_not_cut_from_the_block_of_a_temporary_array(cupy):
+    from mgsolve.backends.cuda.runtime.memory import temporary
+
+    size, run = 64 << 20, select("gpu").run
+    cupy.get_default_memory_pool().free_all_blocks()
+    address = run(lambda: temporary((size,), "u1").data.ptr, wait=True)
+    result = run(lambda: cupy.empty(size // 2, "u1"), wait=True)
+    assert not address <= result.data.ptr < address + size
+    assert run(lambda: temporary((size,), "u1").data.ptr, wait=True) == address
+
+
 @pytest.mark.parametrize("shape", [(1000, 16, 16), (700, 700)])
 def test_a_repeated_call_allocates_only_its_results(cupy, shape):
     class Sizes(cupy.cuda.MemoryHook):

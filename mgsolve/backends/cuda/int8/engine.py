@@ -10,6 +10,7 @@ import numpy as np
 from mgsolve.backends.cuda.int8 import hopper
 from mgsolve.backends.cuda.libraries import cublaslt
 from mgsolve.backends.cuda.runtime.launch import launch
+from mgsolve.backends.cuda.runtime.memory import temporary
 from mgsolve.backends.cuda.runtime.resources import Resources
 from mgsolve.backends.cuda.runtime.stack import Stack
 from mgsolve.backends.emulation import gain
@@ -44,7 +45,7 @@ class CudaEngine:
 
     def split(self, parts: list[Array], weights: list[Array], scales: Array) -> Array:
         numbers = system(parts[0].dtype)
-        out = cupy.empty((numbers.signs, len(numbers.moduli), *self._padded(parts)), np.int8)
+        out = temporary((numbers.signs, len(numbers.moduli), *self._padded(parts)), np.int8)
         self._to_int8("split", out, parts, weights, scales, out.strides[1], *_words(parts[0].dtype))
         return out
 
@@ -52,7 +53,7 @@ class CudaEngine:
         numbers, (m, n) = system(out.dtype), out.shape
         lead, columns = aligned(m, self.alignment), aligned(n, self.alignment)
         shape = numbers.signs, len(numbers.moduli), columns, lead
-        products = cupy.empty(shape, np.uint8 if self.tiled else np.int32)
+        products = temporary(shape, np.uint8 if self.tiled else np.int32)
         arguments = Stack(out), *(_NO_MATRIX if c is None else [Stack(c)]), products, lead, columns
         arguments += a.units, b.units, m, n, *_words(out.dtype)
         # The short kernels of another thread's panel may then pass these.
@@ -65,13 +66,13 @@ class CudaEngine:
             self._launch("reconstruct", out.dtype, *arguments, items=lead * n // 4, threads=128)
 
     def magnitudes(self, parts: list[Array], weights: list[Array], scales: Array) -> Array:
-        out = cupy.empty((1, *self._padded(parts)), np.int8)
+        out = temporary((1, *self._padded(parts)), np.int8)
         out[:, len(scales) :] = 127  # These rows must not give the least product.
         self._to_int8("magnitudes", out, parts, weights, scales)
         return out
 
     def least_product(self, a: Array, b: Array) -> int:
-        out = cupy.empty((1, b.shape[1], a.shape[1]), np.int32)
+        out = temporary((1, b.shape[1], a.shape[1]), np.int32)
         cublaslt.multiply_int8(self._resources, a, b, out, cupy.cuda.get_current_stream())
         return int(out.min())
 

@@ -103,11 +103,12 @@ class Borrower:
     ``stream`` again. The host waits for neither, so it can queue work ahead of the GPU.
     """
 
-    def __init__(self, stream: Any, home: Any, event: Any) -> None:
+    def __init__(self, stream: Any, home: Any, event: Any, allocate: Any = None) -> None:
         self._stream = stream
         self._home = home
         self._event = event
-        self._allocate = cupy.cuda.get_allocator()
+        self._allocate = allocate or cupy.cuda.get_allocator()
+        self._apart: Borrower | None = None
         self._retired: defaultdict[int, list[Any]] | None = defaultdict(list)
         self._retired_bytes = 0
 
@@ -115,6 +116,13 @@ class Borrower:
         # The query is much cheaper than the two calls that it usually saves, which give up the GIL.
         if not self._home.done:
             self._stream.wait_event(self._home.record(self._event))
+
+    def apart(self) -> "Borrower":
+        """The allocator for the same stream that takes from the arena of temporary arrays."""
+        if self._apart is None:
+            home = _home_of_temporaries(cupy.cuda.runtime.getDevice())
+            self._apart = Borrower(self._stream, home, self._event, self._allocate)
+        return self._apart
 
     def __call__(self, nbytes: int) -> Any:
         if self._retired and (same := self._retired.get(nbytes)):
@@ -144,6 +152,26 @@ class Borrower:
     def close(self) -> None:
         """Call once ``stream`` is complete, or ``home`` waits for it."""
         self._retired = None
+        if self._apart:
+            self._apart._home.wait_event(self._stream.record(self._event))
+            self._apart.close()
+
+
+def temporary(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Allocate a large array that will not outlast its task, from an arena for such arrays.
+
+    In the usual arena the pool would cut tiles out of its block once that is free. The next
+    temporary array would then need a new block, and the card would fill up with gaps.
+    """
+    own = cupy.cuda.get_allocator()
+    with cupy.cuda.using_allocator(own.apart() if isinstance(own, Borrower) else own):
+        return cupy.empty(shape, dtype)
+
+
+@functools.cache
+def _home_of_temporaries(ordinal: int) -> Any:
+    with cupy.cuda.Device(ordinal):
+        return cupy.cuda.Stream(non_blocking=True)
 
 
 class _Loan:

@@ -14,6 +14,7 @@ from dask.layers import ArraySliceDep
 
 from mgsolve import checks, least_squares, operands, products, settings
 from mgsolve.acceleration.served import serves
+from mgsolve.acceleration.signs import with_signs
 from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import Array
 from mgsolve.capacity import capacity
@@ -107,7 +108,7 @@ def svd(a: Any, coerce_signs: bool = True, full_matrices: bool = False) -> Any:
     u, vh = _chunked(u, a.chunks[-2], None), _chunked(vh, None, a.chunks[-1])
     if coerce_signs:
         sums = vh.real.sum(-1)
-        u, vh = _with_signs(u, sums, -1), _with_signs(vh, sums, -2)
+        u, vh = with_signs(u, sums, -1), with_signs(vh, sums, -2)
     return u, s, vh
 
 
@@ -165,24 +166,6 @@ def _chunked(result: da.Array, *core: _Axis) -> da.Array:
         return result
     alone = capacity(settings.device(), fresh=False).workers == 1
     return operands.rechunked_result(result, chunks, alone)
-
-
-def _with_signs(x: da.Array, sums: da.Array, axis: int) -> da.Array:
-    """Negate each of x's columns or rows, along ``axis``, for which there is a negative sum."""
-    axes = tuple(range(x.ndim))
-    given = ArraySliceDep((x.chunks[axis],)), (axes[axis],), x, axes, sums, (*axes[:-2], -1)
-    how = {"concatenate": True, "align_arrays": False, "meta": x._meta}
-    return da.blockwise(_negated, axes, *given, axis=axis, **how)
-
-
-def _negated(span: tuple[slice], chunk: Array, sums: Array, *, axis: int) -> Array:
-    if not chunk.flags.c_contiguous and chunk.swapaxes(-1, -2).flags.c_contiguous:
-        # CuPy goes through an array by rows, which is slow for a column-major one.
-        return _negated(span, chunk.swapaxes(-1, -2), sums, axis=-3 - axis).swapaxes(-1, -2)
-    backend, own = backend_of(chunk), sums[..., span[0]]
-    signs = backend.xp.ones((*chunk.shape[:-2], chunk.shape[axis]))
-    signs[..., : own.shape[-1]] -= 2 * (own < 0)
-    return backend.lascl(chunk, backend.xp.expand_dims(signs, -3 - axis))
 
 
 def _row_order(piv: Array, m: int) -> Array:

@@ -64,6 +64,12 @@ def of_matrices(array: da.Array, chunks: Chunks, alone: bool) -> da.Array:
     return da.Array(graph, name, chunks, meta=array._meta)
 
 
+def inlined(array: da.Array, index: tuple[int, ...]) -> Any:
+    """A chunk as the argument of its only reader, who then does any rechunking that it needs."""
+    key, top = (array.name, *index), array.dask.layers.get(array.name)
+    return top[key] if isinstance(top, _Rechunked) else TaskRef(key)
+
+
 def _from_zero(span: _Span) -> _Span:
     top, bottom, left, right = span
     return 0, bottom - top, 0, right - left

@@ -8,6 +8,7 @@ says whether they differ at all, which shows that something was emulated.
 """
 
 import argparse
+import math
 
 import cupy
 import dask
@@ -15,6 +16,7 @@ import dask.array as da
 import numpy as np
 
 import mgsolve as mg
+from mgsolve.plan import emulation
 
 COLUMNS = 48
 EPS = np.finfo(float).eps
@@ -131,10 +133,12 @@ def compare(routine, a, b):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--n", type=int, default=24576, help="QR is emulated from 22,000")
+    parser.add_argument("--n", type=int, default=24576)
     parser.add_argument("--only", nargs="+", default=[""], help="words in the names of cases")
     options = parser.parse_args()
     dask.config.set(scheduler="synchronous")
+    # At this size QR's residues exceed its matrix, and the planner would not emulate it.
+    emulation._ALWAYS_ALLOWED = math.inf
     for name, a, b, definite in cases(options.n):
         if not any(word in name for word in options.only):
             continue

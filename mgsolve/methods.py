@@ -37,7 +37,8 @@ _SQUARES = Storage(Tiling.SQUARES, emulated_tiles=(8192,))
 _HERMITIAN = replace(_SQUARES, structure=Structure.HERMITIAN)
 _COLUMNS = Storage(Tiling.COLUMNS)
 
-_QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3, emulated=2)
+# Emulation keeps a panel's residues by rows and by columns, and the next one's for Cholesky QR.
+_QR_COST = Cost(4, factor_tasks=(2, 5 / 2, 1 / 2), solve_tasks=(4, 2), cubes=4 / 3, emulated=3)
 _QR_COLUMNS = replace(_COLUMNS, emulated_tiles=(3072, 4096), one_call_seconds=0.09)
 _BLOCKED_QR = Variant("blocked", _QR_COLUMNS, qr.factor_blocked, _QR_COST)
 _TSQR = Variant("tree", Storage(Tiling.ROWS), tsqr.factor, Cost(4, (0, 7), (0, 7)))

@@ -71,7 +71,7 @@ class Cost:
     cubes: float = 0
     """About how many flops a real square matrix takes, over n³, or 0 if that is not known."""
     emulated: int = 0
-    """In how many forms a panel's residues are kept, or 0 if its products are not emulated."""
+    """How many panels' worth of residues are kept at once, or 0 if no product is emulated."""
 
 
 @dataclass(frozen=True)

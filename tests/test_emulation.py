@@ -8,7 +8,6 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mgsolve as mg
@@ -92,23 +91,6 @@ def test_a_panel_by_cholesky_qr_has_lapacks_reflectors(device, dtype, triangular
     assert (
         on_backend(lambda backend, a: cholesky_qr.factor(backend.copy(a)) is None, a) == triangular
     )
-
-
-@pytest.mark.parametrize("rank", [None, 555])
-@pytest.mark.parametrize("shape", [(1040, 1040), (1100, 600), (1100, 300), (560, 900)])
-def test_a_panel_by_halves_has_lapacks_reflectors(device, dtype, shape, rank):
-    def factor(backend, a):
-        work = backend.copy(a)
-        return work, cholesky_qr.factor_by_halves(work)
-
-    a = gaussian(shape, dtype)
-    a[:, rank or shape[1] :] = 0  # Cholesky QR then fails in a later step.
-    with mock.patch.object(cholesky_qr, "lu_with_signs", wraps=cholesky_qr.lu_with_signs) as spy:
-        packed, tau = map(host, on_backend(factor, a))
-    assert spy.called
-    (wanted, wanted_tau), _ = scipy.linalg.qr(a, mode="raw")
-    assert_allclose(packed, wanted, atol=2e4 * np.finfo(dtype).eps)
-    assert_allclose(tau, wanted_tau, atol=2e4 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex64"])

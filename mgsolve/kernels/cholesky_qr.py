@@ -8,7 +8,7 @@ several times faster than geqrf on a GPU, but serves only a panel of moderate co
 import numpy as np
 
 from mgsolve.backends import backend_of
-from mgsolve.backends.math_mode import MathMode, math_mode, normwise
+from mgsolve.backends.math_mode import normwise
 from mgsolve.backends.protocol import Array
 from mgsolve.kernels import recursive
 from mgsolve.kernels.status import no_failures
@@ -42,26 +42,6 @@ def factor(a: Array) -> Array:
     xp.copyto(head.T, backend.lascl(r, signs[:, None]).T, where=xp.tri(n, dtype=bool))
     backend.copy(q, out=a)
     return t
-
-
-def factor_by_halves(a: Array) -> Array:
-    """Overwrite a matrix of any shape as geqrf does, and return tau.
-
-    Each step takes as many columns as are twice as tall as wide. geqrf gets what is left once that
-    is small, or ill-conditioned.
-    """
-    backend, taus = backend_of(a), []
-    while (count := min(len(a) // 2, a.shape[1])) >= backend.reflector_block // 4:
-        if (t := factor(a[:, :count])) is None:
-            break
-        taus.append(t.diagonal())
-        if (rest := a[:, count:]).size:
-            v = backend.copy(a[:, :count], part="unit")
-            with math_mode(MathMode.NATIVE):
-                w = backend.matmul(t, backend.matmul(v, rest, transa="C"), transa="C")
-                backend.gemm(rest, v, w, rest)
-        a = rest[count:]
-    return backend.xp.concatenate([*taus, backend.geqrf(a)])
 
 
 def _gram_factor(a: Array, farthest: float | None = None) -> Array:

@@ -7,7 +7,7 @@ orgqr, whose counts are 32-bit and which take no stacks.
 
 from mgsolve.backends import backend_of
 from mgsolve.backends.emulation import product as emulated
-from mgsolve.backends.math_mode import MathMode, current_mode, math_mode, normwise
+from mgsolve.backends.math_mode import MathMode, math_mode, normwise
 from mgsolve.backends.protocol import Array
 from mgsolve.backends.shared import Shared, part
 from mgsolve.flow.record import kernel
@@ -27,9 +27,7 @@ def geqrf(column: Array, start: int) -> tuple[Array, Array, Array]:
     whole = _emulates(panel, below.shape[-2], count, count)
     if whole and panel.ndim == 2 and (t := cholesky_qr.factor(below)) is not None:
         return panel, t.diagonal().copy(), t
-    tried = whole and below.shape[-2] >= 2 * below.shape[-1]
-    halved = MathMode.INT8 in current_mode() and panel.ndim == 2 and not tried
-    tau = cholesky_qr.factor_by_halves(below) if halved else backend.geqrf(below)
+    tau = backend.geqrf(below)
     return panel, tau, larft(panel, tau, start, count if whole else None)
 
 

@@ -28,7 +28,9 @@ def one_worker(**options):
 
 def resident(collection):
     (kept,) = dask.persist(collection)
-    wait(unpack_collections(kept)[0])  # `wait` finds nothing in a named tuple.
+    for future in wait(unpack_collections(kept)[0]).done:  # `wait` finds nothing in a named tuple.
+        if future.status == "error":
+            raise future.exception()
     return kept
 
 

@@ -297,6 +297,14 @@ def test_residues_never_push_a_plan_past_its_limit(planned_for, factor):
     assert plan.emulation
 
 
+def test_qr_is_not_emulated_where_three_panels_of_residues_exceed_the_matrix(planned_for):
+    planned_for(gpu())
+    for n in range(20_000, 40_000, 2000):
+        plan = mg.explain(mg.QR, square(n))
+        assert not plan.emulation or 3 * 15 * plan.tile_size * n <= square(n).nbytes
+    assert plan.emulation
+
+
 def test_the_host_and_mixed_precision_emulate_nothing(planned_for):
     assert not mg.explain(mg.Cholesky, square(20_000)).emulation
     planned_for(gpu())

@@ -40,7 +40,7 @@ def stacks(axis):
 def one_matrix(axis):
     large, mixed = table("One large matrix")[1], table("Mixed precision")[1]
     groups = {
-        "at full precision": {f"{row[0]}, {row[1]}": row[4] for row in large},
+        "at full precision": {f"{row[0]}, {row[1]}": row[4].split()[0] for row in large},
         "solve in mixed precision, by condition": {row[0]: row[3] for row in mixed},
     }
     for label, cells in groups.items():

@@ -10,11 +10,11 @@ from dask.array.utils import meta_from_array
 from dask.base import is_dask_collection
 from dask.delayed import Delayed
 
-from mgsolve import checks, settings
+from mgsolve import checks, rechunk, settings
 from mgsolve.backends import backend_of, move
 from mgsolve.backends.protocol import on_gpu
 from mgsolve.capacity import current_client
-from mgsolve.flow import rechunk, views
+from mgsolve.flow import views
 from mgsolve.flow.arrays import Chunks, require_task_graphs
 from mgsolve.flow.budget import LARGER_CHUNKS, admit_tasks
 from mgsolve.flow.containers import in_memory, members, unwrapped

@@ -5,10 +5,9 @@ from functools import partial
 import dask.array as da
 from dask.task_spec import Task, TaskRef
 
-from mgsolve import operands
+from mgsolve import operands, rechunk
 from mgsolve.backends import backend_of
 from mgsolve.backends.protocol import Array
-from mgsolve.flow import rechunk
 from mgsolve.flow.arrays import Layer, blocks, layer_name
 from mgsolve.flow.retile import edges
 
@@ -21,8 +20,8 @@ def with_signs(x: da.Array, sums: da.Array, axis: int) -> da.Array:
         key, own = (name, *index), slice(*cuts[index[axis] : index[axis] + 2])
         given = rechunk.inlined(x, index), TaskRef((sums.name, *index[:-2], 0))
         tasks[key] = Task(key, partial(_negated, own, axis), *given)
-    graph = Layer.on(name, tasks, Layer.of(x), Layer.of(sums)).graph
-    return da.Array(graph, name, x.chunks, meta=x._meta)
+    layer = Layer.on(name, tasks, Layer.of(x), Layer.of(sums))
+    return layer.array(x.chunks, x.dtype, operands.holds_cupy(x))
 
 
 def _negated(own: slice, axis: int, chunk: Array, sums: Array) -> Array:

@@ -12,13 +12,11 @@ import dask.array as da
 from dask.highlevelgraph import MaterializedLayer
 from dask.task_spec import Alias, Task, TaskRef
 
-from mgsolve.backends import backend_of, with_second_chance
-from mgsolve.backends.protocol import Array
+from mgsolve.backends.protocol import Array, on_gpu
 from mgsolve.flow.arrays import Chunks, Layer, blocks, layer_name
-from mgsolve.flow.execute import adopt
+from mgsolve.flow.execute import execute
 from mgsolve.flow.retile import edges, overlaps
-
-_Span = tuple[int, int, int, int]
+from mgsolve.kernels.tiles import Span, load
 
 
 class _Rechunked(MaterializedLayer):
@@ -49,7 +47,7 @@ def of_matrices(array: da.Array, chunks: Chunks, alone: bool) -> da.Array:
             whole = cut == (0, old[-2][down.part], 0, old[-1][across.part])
             if not (whole or alone or len(pairs) == 1):
                 piece, span = (f"piece-{name}", len(tasks)), _from_zero(cut)
-                tasks[piece] = Task(piece, partial(_joined, [cut], [span]), TaskRef(own))
+                tasks[piece] = Task(piece, partial(_join, [cut], [span]), TaskRef(own))
                 own, cut = piece, span
             keys.append(own)
             cuts.append(cut)
@@ -57,11 +55,11 @@ def of_matrices(array: da.Array, chunks: Chunks, alone: bool) -> da.Array:
             tasks[key] = Alias(key, own)
         else:
             spans = [(*down.in_range, *across.in_range) for down, across in pairs]
-            tasks[key] = Task(key, partial(_joined, cuts, spans), *map(TaskRef, keys))
+            tasks[key] = Task(key, partial(_join, cuts, spans), *map(TaskRef, keys))
     layer = _Rechunked(tasks)
     layer.source = source, old
-    graph = Layer.on(name, layer, Layer(source, array.dask)).graph
-    return da.Array(graph, name, chunks, meta=array._meta)
+    found = Layer.on(name, layer, Layer(source, array.dask))
+    return found.array(chunks, array.dtype, on_gpu(array._meta))
 
 
 def inlined(array: da.Array, index: tuple[int, ...]) -> Any:
@@ -70,29 +68,16 @@ def inlined(array: da.Array, index: tuple[int, ...]) -> Any:
     return top[key] if isinstance(top, _Rechunked) else TaskRef(key)
 
 
-def _from_zero(span: _Span) -> _Span:
+def _from_zero(span: Span) -> Span:
     top, bottom, left, right = span
     return 0, bottom - top, 0, right - left
 
 
-def _within(a: Array, span: _Span) -> Array:
-    top, bottom, left, right = span
-    return a[..., top:bottom, left:right]
-
-
-def _joined(cuts: list[_Span], spans: list[_Span], *chunks: Array) -> Array:
+def _join(cuts: list[Span], spans: list[Span], *chunks: Array) -> Array:
     """Copy the part ``cuts[k]`` of each chunk to ``spans[k]``, in the first chunk's layout."""
-    backend, first = backend_of(chunks[0]), chunks[0]
-    (_, m, _, n), row_major = spans[-1], first.flags.c_contiguous
-
-    def turned(a: Array) -> Array:
-        return a.swapaxes(-1, -2) if row_major else a
-
-    def join() -> Array:
-        shape = (n, m) if row_major else (m, n)
-        out = turned(backend.empty((*first.shape[:-2], *shape), first.dtype))
-        for chunk, cut, span in zip(adopt(backend, chunks), cuts, spans, strict=True):
-            backend.copy(turned(_within(chunk, cut)), out=turned(_within(out, span)))
-        return out
-
-    return with_second_chance(backend, lambda: backend.run(join, wait=True))
+    pieces = [x[..., a:b, c:d] for x, (a, b, c, d) in zip(chunks, cuts, strict=True)]
+    if row_major := chunks[0].flags.c_contiguous:  # A tile is column-major, so load the transpose.
+        pieces, spans = [x.swapaxes(-1, -2) for x in pieces], [x[2:] + x[:2] for x in spans]
+    options = {"spans": spans, "shape": spans[-1][1::2], "dtype": chunks[0].dtype}
+    tile = execute("gpu" if on_gpu(chunks[0]) else "cpu", load, options, *pieces)
+    return tile.swapaxes(-1, -2) if row_major else tile
